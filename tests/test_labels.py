@@ -1,8 +1,11 @@
 import pytest
 
-from cwatr.data.coco import Instance, Region, Sample
-from cwatr.data.english import split_words
-from cwatr.training.labels import Nouns, clean_caption, labelled_boxes, mentions
+from cwatr.data.phrases import clean_caption, mentions
+from cwatr.data.samples import Instance, Region, Sample
+from cwatr.runtime.english import split_words
+from cwatr.runtime.nouns import Nouns
+from cwatr.training.labels import labelled_boxes
+from cwatr.training.vocabulary import mine_nouns
 
 CLASSES = ["person", "dog", "hot dog", "bus", "horse", "cat"]
 NOUNS = Nouns(CLASSES, "bus busy dog horse plate".split())
@@ -45,4 +48,4 @@ def test_a_colour_on_a_persons_box_is_clothing_or_nothing():
 
 def test_mined_nouns_are_singular_and_no_verbs():
     captions = ["a plate topped with rice", "two plates on a table", "the table is topped with it"]
-    assert set(NOUNS.mine(map(split_words, captions))) == {"plate", "rice", "table"}
+    assert set(mine_nouns(map(split_words, captions), NOUNS)) == {"plate", "rice", "table"}

@@ -18,6 +18,11 @@ DETERMINERS = _words("a an the some his her their its this these several two thr
 LINKS = _words("of with and or to at from for near next that is are as into has while beside")
 PREPOSITIONS = _words("in on by over under behind through along across around down up inside")
 FUNCTION_WORDS = DETERMINERS | LINKS | PREPOSITIONS | _words("it them him there each one")
+STOP_WORDS = FUNCTION_WORDS | _words(
+    """be been being was were have having had do does it's he she they we you i who which what where
+    when very other another out off all both but so than too also about against between above below
+    onto atop outside during after before not no there's those such can will just itself"""
+)
 # A sentence can end "with the lights on", but not with one of these.
 NEVER_LAST = LINKS | _words("a an the their its his some several very")
 
@@ -114,6 +119,27 @@ CLASS_SYNONYMS: dict[str, frozenset[str]] = {
     "sports ball": _words("ball"),
     "hot dog": _words("hotdog"),
 }
+# Words that fit a class less well. They count as naming it, but teach no label.
+LOOSE_SYNONYMS = CLASS_SYNONYMS | {
+    label: CLASS_SYNONYMS.get(label, frozenset()) | _words(words)
+    for label, words in {
+        "dining table": "desk",
+        "laptop": "computer notebook",
+        "chair": "stool seat",
+        "car": "minivan sedan jeep",
+        "bus": "trolley",
+        "train": "tram",
+        "boat": "ferry yacht kayak",
+        "bird": "goose geese hawk eagle peacock",
+        "sheep": "goat ram",
+        "sandwich": "burger hamburger sub",
+        "cake": "cupcake cheesecake",
+        "toilet": "urinal",
+        "potted plant": "houseplant",
+    }.items()
+}
+# Before another object's name these describe it: "a passenger train", "a computer mouse".
+ALSO_MODIFIERS = _words("baby adult mother male female passenger orange computer laptop pizza cake")
 COMPOUND_NOUNS = ("living room", "dining room", "parking lot", "video game", "ice cream")
 IRREGULAR_PLURALS = {
     "men": "man", "women": "woman", "children": "child", "people": "person", "knives": "knife",
@@ -137,6 +163,17 @@ NOT_TAGS = _words(
 def attribute_of(word: str) -> str | None:
     name = SPELLINGS.get(word, word)
     return name if name in GROUP_OF else None
+
+
+def forms_of(word: str) -> set[str]:
+    """The word with what may be its plural, its possessive and its other spellings."""
+    plurals = {plural for plural, singular in IRREGULAR_PLURALS.items() if singular == word}
+    plurals.add(word + ("es" if word.endswith(("s", "x", "ch", "sh", "to")) else "s"))
+    plurals |= (
+        {word[:-1] + "ies"} if word.endswith("y") else {word + "s"} if word[-1] == "o" else set()
+    )
+    spellings = {"grey", "gray"} if word in ("grey", "gray") else {word}
+    return {f"{word}'s", *plurals, *spellings}
 
 
 def is_colour(word: str) -> bool:

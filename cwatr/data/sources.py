@@ -1,0 +1,98 @@
+"""Read annotations in any supported format, and find the folder of their pictures."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from cwatr.data import coco, tables
+from cwatr.data.coco import Parts
+from cwatr.data.rows import name_of, row_parts
+from cwatr.data.samples import Sample
+from cwatr.data.text import read_json
+from cwatr.runtime.errors import DataError
+from cwatr.runtime.folders import expand
+
+TRAINING_SPLITS = ("train", "restval")
+_JSON_LINES, _TABLES = (".jsonl", ".ndjson"), (".csv", ".tsv", ".txt")
+_PROBES = 50  # pictures looked for in each folder that they might be in
+
+
+def read_annotations(
+    sources: Sequence[Path], images: Path | None = None, splits: Sequence[str] = TRAINING_SPLITS
+) -> list[Sample]:
+    """`sources` are files or folders. `splits` applies to files in Karpathy's format."""
+    return coco.merge(_read_all(sources, images, splits))
+
+
+def read_results(
+    file: Path, sources: Sequence[Path], images: Path | None, splits: Sequence[str]
+) -> tuple[list[Sample], list[Sample]]:
+    """A COCO results file's predictions, and their references."""
+    read = _read_all(sources, images, splits)
+    references = coco.merge(read)
+    return coco.results(file, read_json(file), [parts for parts, _ in read]), references
+
+
+def _read_all(
+    sources: Sequence[Path], images: Path | None, splits: Sequence[str]
+) -> list[tuple[Parts, Path]]:
+    read: list[tuple[Parts, Path]] = []
+    for source in sources:
+        for file, content in _contents(source, splits):
+            here = (file if file.is_dir() else file.parent).resolve()
+            beside = [here, here / "images", here / "Images"]
+            above = here.parent / "images"
+            places = [above, *beside] if isinstance(content, Parts) else [*beside, above]
+            places = (
+                [images.resolve()] if images else [*places, *(folder for _, folder in read[:1])]
+            )
+            if isinstance(content, Parts):
+                listed = [x.get("file_name") for x in content.images if isinstance(x, dict)]
+                names = [name for name in listed if isinstance(name, str)]
+            else:
+                names = [name_of(row) for _, row in content]
+            names = names[:: 1 + len(names) // _PROBES]
+            hits = {place: sum((place / name).is_file() for name in names) for place in places}
+            folder = max(hits, key=hits.__getitem__)
+            folder = read[0][1] if read and not hits[folder] else folder
+            parts = content if isinstance(content, Parts) else row_parts(file, content, folder)
+            read.append((parts, folder))
+    return read
+
+
+def _contents(
+    source: Path, splits: Sequence[str]
+) -> Iterator[tuple[Path, Parts | list[tables.Row]]]:
+    if not source.is_dir():
+        yield source, _file(source, splits)
+        return
+    pictures = [Path(found) for found in expand([source]) if isinstance(found, str)]
+    files = [
+        path
+        for path in sorted(source.iterdir())
+        if not path.name.startswith((".", "~$"))
+        if path.suffix.lower() in (".json", ".csv", ".tsv", *_JSON_LINES)
+        or path.name.lower() == "captions.txt"
+    ]
+    if len({path.stem.lower() for path in files} & {"train", "val", "test"}) > 1:
+        raise DataError(f"{source} holds several splits: name the file of the one you mean")
+    for file in files:
+        yield file, _file(file, splits)
+    if any(map(tables.sidecar_of, pictures)):
+        yield source, list(tables.sidecar_rows(source, pictures))
+    elif not files:
+        raise DataError(f"{source} has no .csv, .jsonl or .json file, and no .txt beside a picture")
+
+
+def _file(file: Path, splits: Sequence[str]) -> Parts | list[tables.Row]:
+    if file.suffix.lower() in _TABLES:
+        return list(tables.csv_rows(file))
+    if file.suffix.lower() in _JSON_LINES:
+        return list(tables.json_lines_rows(file))
+    content = read_json(file)
+    if isinstance(content, list):
+        return list(tables.json_rows(file, content))
+    images = content.get("images") if isinstance(content, dict) else None
+    first = images[0] if isinstance(images, list) and images else None
+    if isinstance(first, dict) and "sentences" in first:
+        return coco.karpathy_parts(file, content, splits)
+    return coco.coco_parts(file, content)
