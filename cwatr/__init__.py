@@ -2,18 +2,28 @@
 
 from cwatr.runtime.captioner import Captioner
 from cwatr.runtime.drawing import draw
-from cwatr.runtime.errors import BatchError, CwatrError, DeviceError, ModelError, PictureError
-from cwatr.runtime.results import DetectedObject, Result
+from cwatr.runtime.errors import (
+    BatchError,
+    CwatrError,
+    DeviceError,
+    ModelError,
+    PictureError,
+    UsageError,
+)
+from cwatr.runtime.results import Caption, DetectedObject, Mention, Result
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "BatchError",
+    "Caption",
     "Captioner",
     "CwatrError",
     "DetectedObject",
     "DeviceError",
+    "Mention",
     "ModelError",
     "PictureError",
     "Result",
+    "UsageError",
     "draw",
 ]

@@ -98,7 +98,7 @@ def edited(**changes):
         ("bundle.json", lambda data: data[:99], "damaged.*cwatr export"),
         ("bundle.json", lambda data: b"[1]", "damaged.*cwatr export"),
         ("bundle.json", edited(max_tokens=5), "damaged.*cwatr export"),
-        ("bundle.json", edited(format_version=2), "format 2.*upgrade cwatr"),
+        ("bundle.json", edited(format_version=99), "format 99.*upgrade cwatr"),
     ],
 )
 def test_a_damaged_or_newer_bundle_is_refused(bundle_copy, name, change, message):

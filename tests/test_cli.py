@@ -29,8 +29,16 @@ def test_json_has_a_line_per_input_and_failures_do_not_stop_it(caption, photos, 
     assert "truncated" in truncated["error"]
     assert "absent.jpg" in err
     assert (cat["source"], coffee["source"]) == (str(tmp_path / "c.PNG"), str(photos["coffee"]))
-    assert cat.keys() == {"source", "text", "score", "tags", "objects", "size"}
+    fields = "source text score tags objects size keywords mentions captions reason"
+    assert cat.keys() == set(fields.split())
     assert cat["objects"][0].keys() == {"label", "score", "box", "attributes"}
+
+
+def test_controls_reach_the_search(caption, photos):
+    controls = ("--require", "sofa", "--ban", "cat", "--max-words", 7, "--n-best", 2)
+    lines = caption(photos["cat"], "--detail", "plain", *controls)[1].splitlines()
+    assert len(set(lines)) == 2
+    assert all("sofa" in x and "cat" not in x and len(x) <= 7 for x in map(str.split, lines))
 
 
 def test_drawings_replace_no_file(caption, photos, tmp_path):

@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cwatr.runtime.search import Search
+from cwatr.runtime.search import Rules, Search
 from cwatr.runtime.vocabulary import END, SPECIAL_WORDS, START, Vocabulary
 
 WORDS = (*SPECIAL_WORDS, "a", "couch", "and", "lamp", "red", "old", "rug", "by", "tv")
@@ -19,6 +19,7 @@ class Bigrams:
     def step(self, inputs):
         self.inputs |= inputs
         log_probs = self.tables[np.arange(len(self.tables))[:, None], self.inputs["tokens"]]
+        log_probs = log_probs + self.inputs["logit_bias"][:, None]
         words = np.concatenate(
             [np.argsort(-log_probs)[..., :9], self.inputs["forced"][..., None]], -1
         )
@@ -34,8 +35,15 @@ def table(**followers):
     return counts
 
 
-def caption(counts, beams):
-    return VOCABULARY.decode(Search(VOCABULARY, LONGEST)(Bigrams(counts), 1, beams)[0].tokens)
+def caption(counts, beams, bias=None):
+    (found,) = Search(VOCABULARY, LONGEST)(Bigrams(counts), 1, Rules(beams), bias)[0]
+    return VOCABULARY.decode(found.tokens)
+
+
+def random_tables(seed):
+    counts = np.random.default_rng(seed).random((4, len(WORDS), len(WORDS))) ** 4 + 1e-6
+    counts[..., [i for i in range(len(SPECIAL_WORDS)) if i != END]] = 1e-30
+    return counts
 
 
 def test_beams_find_what_greedy_misses():
@@ -59,14 +67,54 @@ def test_a_phrase_is_not_repeated():
     assert caption(counts, 1) == "a couch and a lamp"
 
 
+def test_a_bonus_brings_a_word_in_once():
+    counts = table(
+        start={"a": 1},
+        a={"couch": 0.9, "red": 0.1},
+        red={"couch": 0.6, "red": 0.4},
+        couch={"end": 1},
+    )
+    bias = np.array([[3 * (word == "red") for word in WORDS]], np.float32)
+    assert (caption(counts, 2), caption(counts, 2, bias)) == ("a couch", "a red couch")
+
+
 @given(st.integers(0, 2**32), st.integers(1, 8))
 def test_scores_are_true_and_neighbours_do_not_matter(seed, beams):
-    counts = np.random.default_rng(seed).random((4, len(WORDS), len(WORDS))) ** 4
-    counts[..., [i for i in range(len(SPECIAL_WORDS)) if i != END]] = 1e-30
+    counts, rules = random_tables(seed), Rules(beams, n_best=(beams + 1) // 2)
+    bias = np.random.default_rng(seed).normal(size=(4, len(WORDS))).astype(np.float32)
+    bias[:, END] = 0
     search, run = Search(VOCABULARY, LONGEST), Bigrams(counts)
-    together = search(run, 4, beams)
-    assert together == [search(Bigrams(each[None]), 1, beams)[0] for each in counts]
-    for log_probs, found in zip(run.tables, together, strict=True):
-        path = [START, *found.tokens, END]
-        assert len(found.tokens) < LONGEST
-        assert np.isclose(found.log_prob, log_probs[path[:-1], path[1:]].mean(), atol=1e-4)
+    together = search(run, 4, rules, bias)
+    for row, (log_probs, best) in enumerate(zip(run.tables, together, strict=True)):
+        assert [best] == search(Bigrams(counts[row, None]), 1, rules, bias[row, None])
+        assert len({tuple(found.tokens) for found in best}) == rules.n_best
+        for found in best:
+            path = [START, *found.tokens, END]
+            assert len(found.tokens) < LONGEST
+            assert np.isclose(found.log_prob, log_probs[path[:-1], path[1:]].mean(), atol=1e-4)
+
+
+@given(
+    st.integers(0, 2**32), st.permutations(range(len(SPECIAL_WORDS), len(WORDS))), st.integers(3, 7)
+)
+def test_every_caption_keeps_the_rules(seed, words, longest):
+    required, banned = [words[:2], words[2:3]], [words[3:4], words[4:6]]
+    rules = Rules(8, 2, longest, required, banned)
+    for best in Search(VOCABULARY, LONGEST)(Bigrams(random_tables(seed)), 4, rules):
+        assert best
+        for found in best:
+            text = f" {VOCABULARY.decode(found.tokens)} "
+            has = [f" {VOCABULARY.decode(phrase)} " in text for phrase in (*required, *banned)]
+            assert has == [True, True, False, False]
+            assert len(found.tokens) <= longest
+
+
+def test_word_pieces_are_joined_and_a_required_word_stays_whole():
+    pieces = Vocabulary((*SPECIAL_WORDS, "a", "cat", "##er", "##'", "##s", "dog"), (), (), (), ())
+    assert pieces.decode(pieces.encode(["a", "cater", "cat's", "emu"])) == "a cater cat's"
+    a, cat, er = pieces.find(["a", "cat", "##er"])
+    counts = np.full((1, len(pieces.words), len(pieces.words)), 1e-9)
+    counts[0, [START, a, cat, er, cat], [a, cat, er, END, END]] = 1, 1, 0.9, 1, 0.1
+    for required, expected in (((), "a cater"), ([[cat]], "a cat")):
+        (found,) = Search(pieces, LONGEST)(Bigrams(counts), 1, Rules(required=required))[0]
+        assert pieces.decode(found.tokens) == expected

@@ -7,44 +7,43 @@ import os
 import sys
 from pathlib import Path
 
-from cwatr.cli.options import add_runtime, load_captioner
+from cwatr.cli.options import add_controls, add_runtime, controls_of, load_captioner
 from cwatr.runtime.drawing import draw
 from cwatr.runtime.errors import PictureError
 from cwatr.runtime.folders import expand
-from cwatr.runtime.results import MIN_OBJECT_SCORE, Result
+from cwatr.runtime.results import Result
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("inputs", nargs="+", metavar="INPUT", help="a picture, or a folder of them")
     parser.add_argument("--json", action="store_true", help="one JSON record per picture")
     parser.add_argument("--draw", type=Path, metavar="DIR", help="write annotated copies here")
-    parser.add_argument(
-        "--min-object-score",
-        type=float,
-        default=MIN_OBJECT_SCORE,
-        metavar="SCORE",
-        help="leave out less confident objects (default: %(default)s)",
-    )
+    add_controls(parser)
     add_runtime(parser)
 
 
 def run(options: argparse.Namespace) -> int:
-    captioner = load_captioner(options, options.min_object_score)
+    captioner = load_captioner(options)
     inputs = expand(options.inputs)
     if options.draw:
         inputs = iter(list(inputs))  # listed first, or drawings in an input folder would be inputs
         options.draw.mkdir(parents=True, exist_ok=True)
     named = len(options.inputs) > 1 or os.path.isdir(options.inputs[0])
     failures = 0
-    for outcome in captioner.caption_each(inputs):
+    for outcome in captioner.caption_each(inputs, **controls_of(options)):
         if isinstance(outcome, PictureError):
             failures += 1
             print(f"cwatr: {outcome}", file=sys.stderr)
             if options.json:
                 print(json.dumps({"source": outcome.source, "error": str(outcome)}), flush=True)
             continue
-        line = f"{outcome.source}: {outcome.text}" if named else outcome.text
-        print(json.dumps(outcome.to_dict()) if options.json else line, flush=True)
+        if outcome.reason:
+            print(
+                f"cwatr: {outcome.source}: nothing to caption ({outcome.reason})", file=sys.stderr
+            )
+        texts = [caption.text for caption in outcome.captions] or [""]
+        lines = "\n".join(f"{outcome.source}: {text}" if named else text for text in texts)
+        print(json.dumps(outcome.to_dict()) if options.json else lines, flush=True)
         if options.draw:
             try:
                 _write_drawing(outcome, options.draw)

@@ -7,12 +7,12 @@ from collections.abc import Callable
 from cwatr import __version__
 from cwatr.cli.options import print_record
 from cwatr.runtime.cache import cache_folder
+from cwatr.runtime.cores import default_threads
 from cwatr.runtime.errors import DeviceError
 from cwatr.runtime.gpu import requirements
-from cwatr.runtime.sessions import default_threads, onnxruntime
+from cwatr.runtime.sessions import onnxruntime
 
 _PACKAGES = ("numpy", "pillow", "onnxruntime", "onnxruntime-gpu", "cuda-bindings", "torch")
-_JETPACK = {35: "5, too old: install 6.1 or later", 36: "6", 38: "7", 39: "7"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,9 +24,8 @@ def run(options: argparse.Namespace) -> int:
     report = {"cwatr": __version__, "python": platform.python_version()}
     report["system"] = platform.platform()
     report |= {package: requirements.installed(package) or "not installed" for package in _PACKAGES}
-    if release := requirements.jetson_release():
-        jetpack = _JETPACK.get(release[0], "unknown")
-        report["jetson"] = f"Jetson Linux {release[0]}.{release[1]}, JetPack {jetpack}"
+    if jetpack := requirements.jetpack():
+        report["jetson"] = jetpack
     report["cache"] = str(cache_folder())
     report["cpu"] = _status(lambda: f"{default_threads()} threads" if onnxruntime() else "")
     report["cuda"] = _status(requirements.require_cuda)

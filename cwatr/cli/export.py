@@ -6,7 +6,6 @@ from pathlib import Path
 
 from cwatr.runtime.bundle import BUNDLE
 from cwatr.runtime.default_model import write_default
-from cwatr.runtime.staging import check_destination
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,6 +19,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    from cwatr.runtime.staging import check_destination
+
     check_destination(options.out, BUNDLE)
     if options.checkpoint is None:
         write_default(options.out)

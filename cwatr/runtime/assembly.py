@@ -4,10 +4,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
 import onnx
+from safetensors.numpy import save
 
 from cwatr.runtime.bundle import BUNDLE, Bundle, graph_file
 from cwatr.runtime.checkpoint import Checkpoint
 from cwatr.runtime.cpu_graphs import to_dynamic_int8
+from cwatr.runtime.files import sha256
 from cwatr.runtime.graphs import WEIGHT_PREFIX, fill
 from cwatr.runtime.half import to_fp16
 from cwatr.runtime.staging import write_folder
@@ -38,6 +40,7 @@ def assemble(
             for name, t in templates.items()
         },
         "config": checkpoint.config,
+        "weights": sha256(save(checkpoint.weights)),
         "provenance": checkpoint.provenance,
         "vocabulary": checkpoint.vocabulary,
     }

@@ -4,7 +4,7 @@ The graphs are wired by tensor name: an output feeds every later input of its na
 graph's `next_state_N` is its `state_N` of the following step.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
@@ -13,18 +13,24 @@ from numpy.typing import NDArray
 
 Tensors = Mapping[str, NDArray[Any]]
 
-BEFORE_DECODING = ("backbone", "detector", "attributes", "prefill")
-SEEN = ("boxes", "scores", "labels", "attribute_scores", "tag_scores")
+Lap = Callable[[str], None]  # a stopwatch: told each stage's name when that stage is over
+
+PERCEPTION = ("backbone", "detector", "attributes")
+SEEN = ("boxes", "scores", "labels", "attribute_scores", "tag_scores", "keyword_scores")
 STEP_OUTPUTS = ("log_probs", "candidates")
 NEXT = "next_"
 
 
+def untimed(stage: str) -> None:
+    pass
+
+
 class Run(Protocol):
-    """One batch, prefilled. The KV cache stays inside."""
+    """One batch, perceived. The first step prefills, and the KV cache stays inside."""
 
     @property
     def seen(self) -> Tensors:
-        """The `SEEN` tensors."""
+        """The `SEEN` tensors that the bundle has."""
 
     def step(self, inputs: Tensors) -> tuple[NDArray[Any], NDArray[Any]]:
         """The `STEP_OUTPUTS`. An input that is left out keeps its last value."""
@@ -35,5 +41,10 @@ class Backend(Protocol):
     def batch_size(self) -> int:
         """The most pictures that one run takes."""
 
-    def run(self, pixels: NDArray[np.uint8], beams: int) -> AbstractContextManager[Run]:
+    def run(
+        self, pixels: NDArray[np.uint8], beams: int, lap: Lap = untimed
+    ) -> AbstractContextManager[Run]:
         """Safe to call from several threads."""
+
+    def for_throughput(self) -> "Backend":
+        """The backend that gets through many pictures fastest when runs overlap."""

@@ -10,10 +10,12 @@ import numpy as np
 
 from cwatr.runtime.errors import ModelError
 from cwatr.runtime.files import Format
+from cwatr.runtime.search import DEFAULT_BEAMS
 from cwatr.runtime.vocabulary import Vocabulary
 
-BUNDLE = Format("bundle", 1, "copy the whole bundle again, or make it anew with `cwatr export`")
+BUNDLE = Format("bundle", 2, "copy the whole bundle again, or make it anew with `cwatr export`")
 GRAPHS = ("backbone", "detector", "attributes", "prefill", "step")
+_LSTM_BEAMS = 5
 
 Layout = dict[str, tuple[np.dtype[Any], tuple[int, ...]]]  # each tensor's type and shape
 
@@ -38,12 +40,24 @@ class Bundle:
         return Vocabulary.from_json(self.manifest["vocabulary"])
 
     @property
+    def identity(self) -> str:
+        """Of the trained weights. Graphs made from them differ in last bits between machines."""
+        return str(self.manifest.get("weights", self.manifest["checksum"]))[:16]
+
+    @property
     def side(self) -> int:
         return int(self.manifest["preprocessing"]["side"])
 
     @property
     def max_tokens(self) -> int:
         return int(self.manifest["max_tokens"])
+
+    @property
+    def beams(self) -> int:
+        """The number that its decoder is meant for."""
+        return (
+            _LSTM_BEAMS if self.manifest["config"].get("lstm", {}).get("members") else DEFAULT_BEAMS
+        )
 
     def graphs(self, variant: str) -> dict[str, Path]:
         """Each graph's file, checked: parts of two models would run and caption nonsense."""

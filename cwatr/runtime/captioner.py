@@ -1,30 +1,38 @@
 """The public entry point: pictures in, results out."""
 
-import math
 import os
-from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 from itertools import islice
-from typing import TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
 
-from cwatr.runtime.backend import Backend
+from cwatr.runtime.backend import SEEN, Backend, Lap, untimed
+from cwatr.runtime.blank import why_blank
 from cwatr.runtime.bundle import Bundle
+from cwatr.runtime.controls import Controls, check_count, check_score
+from cwatr.runtime.cores import default_threads
 from cwatr.runtime.default_model import with_bundle
+from cwatr.runtime.detail import DEFAULT_DETAIL, Detail
 from cwatr.runtime.devices import Choice, open_backend
 from cwatr.runtime.errors import BatchError, PictureError, UsageError
 from cwatr.runtime.folders import expand
-from cwatr.runtime.pictures import Frame, Picture, read_frame
-from cwatr.runtime.results import MIN_OBJECT_SCORE, Result, read_objects, read_tags
-from cwatr.runtime.search import DEFAULT_BEAMS, MAX_BEAMS, Search
-from cwatr.runtime.sessions import default_threads
+from cwatr.runtime.pictures import Frame, Picture, probe_pictures, read_frame
+from cwatr.runtime.reading import Reader
+from cwatr.runtime.results import MIN_OBJECT_SCORE, Result
+from cwatr.runtime.search import Rules, Search
+from cwatr.runtime.threads import in_order
 
 _IMMUTABLE = (str, os.PathLike, bytes)
+_FEW_BATCHES = 8  # up to here, setting up for throughput would cost more than it gains
 
-T = TypeVar("T")
+
+class Request(NamedTuple):
+    rules: Rules
+    detail: str | None  # None: objects alone, with no caption
 
 
 class Captioner:
@@ -37,13 +45,18 @@ class Captioner:
         choice: Choice,
         *,
         threads: int,
-        beams: int = DEFAULT_BEAMS,
+        beams: int | None = None,
+        detail: str = DEFAULT_DETAIL,
         min_object_score: float = MIN_OBJECT_SCORE,
     ) -> None:
-        self.bundle, self._backend, self._threads = bundle, backend, threads
+        self.bundle, self.threads = bundle, threads
+        self._backend: Backend | None = backend
         self.device, self.precision, self.reason = choice
-        self.beams, self.min_object_score = beams, min_object_score
+        self.beams = bundle.beams if beams is None else beams
+        self.detail, self.min_object_score = detail, min_object_score
         self._search = Search(bundle.vocabulary, bundle.max_tokens)
+        self._detail, self._reader = Detail(bundle.vocabulary), Reader(bundle.vocabulary)
+        self.request()
 
     @classmethod
     def load(
@@ -52,15 +65,14 @@ class Captioner:
         *,
         device: str = "auto",
         precision: str | None = None,
-        beams: int = DEFAULT_BEAMS,
+        beams: int | None = None,
+        detail: str = DEFAULT_DETAIL,
         min_object_score: float = MIN_OBJECT_SCORE,
         threads: int | None = None,
     ) -> "Captioner":
         """Load a bundle folder, or the default model, whose first use downloads the backbone."""
-        _check_count("beams", beams, MAX_BEAMS)
-        threads = default_threads() if threads is None else _check_count("threads", threads, 256)
-        if not 0 <= min_object_score <= 1:
-            raise UsageError(f"min_object_score must be from 0 to 1, not {min_object_score}")
+        threads = default_threads() if threads is None else check_count("threads", threads, 256)
+        check_score(min_object_score)
 
         def start(bundle: Bundle) -> "Captioner":
             backend, choice = open_backend(bundle, device, precision, threads)
@@ -70,36 +82,43 @@ class Captioner:
                 choice,
                 threads=threads,
                 beams=beams,
+                detail=detail,
                 min_object_score=min_object_score,
             )
 
         return with_bundle(model, start)
 
-    def caption(self, picture: Picture, *, beams: int | None = None) -> Result:
-        """Caption a path, encoded bytes, a PIL image or an RGB uint8 array."""
-        return self._caption([read_frame(picture, self.bundle.side)], self._beams(beams))[0]
+    def caption(self, picture: Picture, **controls: Any) -> Result:
+        """Caption a path, encoded bytes, a PIL image or an RGB uint8 array.
 
-    def caption_batch(
-        self, pictures: Iterable[Picture] | Picture, *, beams: int | None = None
-    ) -> list[Result]:
+        The controls are `beams`, `detail`, `required`, `banned`, `max_words` and `n_best`.
+        """
+        request = self.request(**controls)
+        return self.answer([read_frame(picture, self.bundle.side)], request)[0]
+
+    def detect(self, picture: Picture) -> Result:
+        """Objects, attributes, tags and keywords, without the time for a caption."""
+        request = self.request()._replace(detail=None)
+        return self.answer([read_frame(picture, self.bundle.side)], request)[0]
+
+    def caption_batch(self, pictures: Iterable[Picture] | Picture, **controls: Any) -> list[Result]:
         """One result per picture, in order. A folder stands for the pictures in it.
 
         If some are unreadable the others still finish, and `BatchError.results` holds them all.
         """
-        outcomes = list(self.caption_each(pictures, beams=beams))
+        outcomes = list(self.caption_each(pictures, **controls))
         if errors := [outcome for outcome in outcomes if isinstance(outcome, PictureError)]:
             cause = f"{errors[0].cause} ({len(errors)} of {len(outcomes)} pictures failed)"
             raise BatchError(errors[0].source, cause, outcomes) from errors[0]
         return [outcome for outcome in outcomes if isinstance(outcome, Result)]
 
     def caption_each(
-        self, pictures: Iterable[Picture | PictureError] | Picture, *, beams: int | None = None
+        self, pictures: Iterable[Picture | PictureError] | Picture, **controls: Any
     ) -> Iterator[Result | PictureError]:
         """Like `caption_batch`, but lazy, and an unreadable picture yields its error."""
-        beams = self._beams(beams)
-        pictures = _as_many(pictures)
-        size = self._backend.batch_size
-        with ThreadPoolExecutor(self._threads) as readers:
+        request, pictures, size = self.request(**controls), _as_many(pictures), self.batch_size
+        overlap = self.threads if size == 1 else 1  # a GPU takes one batch at a time
+        with ThreadPoolExecutor(self.threads) as readers, ThreadPoolExecutor(overlap) as runners:
 
             def reading(item: Picture | PictureError) -> Future[Frame | PictureError]:
                 future = readers.submit(self._read, item)
@@ -110,9 +129,81 @@ class Captioner:
                     future.result()
                 return future
 
-            frames = _in_order(map(reading, expand(pictures)), ahead=max(size, self._threads))
-            while batch := list(islice(frames, size)):
-                yield from self._caption_readable(batch, beams)
+            frames = in_order(map(reading, expand(pictures)), ahead=max(size, self.threads))
+            batches = iter(lambda: list(islice(frames, size)), [])
+            for batch in islice(batches, _FEW_BATCHES):
+                yield from self._answer_readable(batch, request, self._open_backend())
+
+            def answering(batch: Sequence[Frame | PictureError]) -> Future[list[Any]]:
+                backend = self._open_backend().for_throughput()
+                return runners.submit(self._answer_readable, batch, request, backend)
+
+            for outcomes in in_order(map(answering, batches), ahead=overlap):
+                yield from outcomes
+
+    def warm_up(self) -> None:
+        """Spend the first run's extra time now, not on the first real picture."""
+        self.caption(probe_pictures(1, self.bundle.side)[0])
+
+    def close(self) -> None:
+        """Release the model's memory and threads. Calls that are under way still finish."""
+        self._backend = None
+
+    def __enter__(self) -> "Captioner":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    # What follows serves cwatr's own stream, batch and benchmark code.
+
+    @property
+    def batch_size(self) -> int:
+        return self._open_backend().batch_size
+
+    def request(self, **controls: Any) -> Request:
+        given = {name: value for name, value in controls.items() if value is not None}
+        asked = replace(Controls(self.beams, self.detail), **given)
+        return Request(asked.rules(self.bundle), asked.detail)
+
+    def answer(
+        self,
+        frames: Sequence[Frame],
+        request: Request,
+        lap: Lap = untimed,
+        backend: Backend | None = None,
+    ) -> list[Result]:
+        """For `batch_size` frames at most."""
+        backend = backend or self._open_backend()
+        reasons = [why_blank(frame.pixels) for frame in frames]
+        scenes = [frame for frame, reason in zip(frames, reasons, strict=True) if not reason]
+        results = iter(self._run(scenes, request, lap, backend) if scenes else ())
+        return [
+            Result("", 0.0, [], [], frame.size, frame.source, reason=reason)
+            if reason
+            else next(results)
+            for frame, reason in zip(frames, reasons, strict=True)
+        ]
+
+    def _run(
+        self, frames: Sequence[Frame], request: Request, lap: Lap, backend: Backend
+    ) -> list[Result]:
+        pixels, count = np.stack([frame.pixels for frame in frames]), len(frames)
+        lap("preprocess")
+        with backend.run(pixels, request.rules.beams, lap) as run:
+            seen = {name: run.seen[name] for name in SEEN if name in run.seen}
+            found: Sequence[Sequence[Any]] = [()] * count
+            if request.detail:
+                bias = self._detail.bias(seen, count, request.detail)
+                found = self._search(run, count, request.rules, bias)
+            rows = ({name: x[row] for name, x in seen.items()} for row in range(count))
+            parts = zip(rows, frames, found, strict=True)
+            return [self._reader(*each, self.min_object_score) for each in parts]
+
+    def _open_backend(self) -> Backend:
+        if (backend := self._backend) is None:
+            raise UsageError("this captioner is closed")
+        return backend
 
     def _read(self, item: Picture | PictureError) -> Frame | PictureError:
         try:
@@ -120,48 +211,12 @@ class Captioner:
         except PictureError as error:
             return PictureError(error.source, error.cause)  # its traceback holds the pixels
 
-    def _caption_readable(
-        self, batch: Sequence[Frame | PictureError], beams: int
+    def _answer_readable(
+        self, batch: Sequence[Frame | PictureError], request: Request, backend: Backend
     ) -> list[Result | PictureError]:
         frames = [item for item in batch if isinstance(item, Frame)]
-        results = iter(self._caption(frames, beams) if frames else ())
+        results = iter(self.answer(frames, request, backend=backend))
         return [next(results) if isinstance(item, Frame) else item for item in batch]
-
-    def _caption(self, frames: Sequence[Frame], beams: int) -> list[Result]:
-        vocabulary = self.bundle.vocabulary
-        with self._backend.run(np.stack([frame.pixels for frame in frames]), beams) as run:
-            hypotheses = self._search(run, len(frames), beams)
-            return [
-                Result(
-                    vocabulary.decode(hypothesis.tokens),
-                    round(math.exp(hypothesis.log_prob), 4),
-                    read_tags(run.seen, row, vocabulary),
-                    read_objects(run.seen, row, vocabulary, frame.size, self.min_object_score),
-                    frame.size,
-                    frame.source,
-                )
-                for row, (frame, hypothesis) in enumerate(zip(frames, hypotheses, strict=True))
-            ]
-
-    def _beams(self, beams: int | None) -> int:
-        return _check_count("beams", self.beams if beams is None else beams, MAX_BEAMS)
-
-
-def _in_order(futures: Iterable[Future[T]], ahead: int) -> Iterator[T]:
-    """The futures' results, with at most `ahead` more under way, so that memory stays flat."""
-    pending: deque[Future[T]] = deque()
-    for future in futures:
-        pending.append(future)
-        if len(pending) > ahead:
-            yield pending.popleft().result()
-    while pending:
-        yield pending.popleft().result()
-
-
-def _check_count(name: str, value: int, most: int) -> int:
-    if not isinstance(value, int | np.integer) or not 1 <= value <= most:
-        raise UsageError(f"{name} must be a whole number from 1 to {most}, not {value!r}")
-    return int(value)
 
 
 def _as_many(

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from safetensors.numpy import load_file, save
 
 from cwatr.runtime.files import Format, sha256, write_atomically
-from cwatr.runtime.hub import backbone_weights
+from cwatr.runtime.hub import published_weights
 
-FORMAT = Format("checkpoint", 1, "copy it again, or repeat the `cwatr train` command that wrote it")
+FORMAT = Format("checkpoint", 2, "copy it again, or repeat the `cwatr train` command that wrote it")
 WEIGHTS = "weights.safetensors"
 
 
@@ -42,5 +42,5 @@ class Checkpoint:
 
     def all_weights(self) -> dict[str, NDArray[Any]]:
         """With the backbone's, which are downloaded if they are not cached."""
-        backbone = backbone_weights(self.config["backbone"])
+        backbone = published_weights(self.config["backbone"])
         return {f"backbone.{name}": value for name, value in backbone.items()} | self.weights

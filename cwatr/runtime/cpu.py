@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cwatr.runtime.backend import BEFORE_DECODING, NEXT, Tensors
+from cwatr.runtime.backend import NEXT, PERCEPTION, Lap, Tensors, untimed
 from cwatr.runtime.sessions import cpu_session
 
 
@@ -29,18 +30,24 @@ class CpuRun:
         self,
         graphs: Mapping[str, Callable[[Tensors], Tensors]],
         pixels: NDArray[np.uint8],
-        beams: int,
+        lap: Lap = untimed,
     ) -> None:
-        self._step = graphs["step"]
+        self._graphs, self._lap = graphs, lap
         self.seen: dict[str, NDArray[Any]] = {"pixels": pixels}
-        self.seen["tokens"] = np.zeros((len(pixels), beams), np.int64)  # prefill reads its shape
-        for name in BEFORE_DECODING:
-            self.seen.update(graphs[name](self.seen))
+        for name in PERCEPTION:
+            self._run(name)
 
     def step(self, inputs: Tensors) -> tuple[NDArray[Any], NDArray[Any]]:
+        self._lap("search")
         self.seen.update(inputs)
-        self.seen.update(self._step(self.seen))
+        if "state_0" not in self.seen:
+            self._run("prefill")
+        self._run("step")
         return self.seen["log_probs"], self.seen["candidates"]
+
+    def _run(self, graph: str) -> None:
+        self.seen.update(self._graphs[graph](self.seen))
+        self._lap(graph)
 
 
 class CpuBackend:
@@ -48,11 +55,22 @@ class CpuBackend:
     batch_size = 1
 
     def __init__(self, graphs: Mapping[str, Path | bytes], threads: int) -> None:
+        self._files, self._threads = graphs, threads
         # A step is over before a second thread would wake.
         self.graphs = {
             name: CpuGraph(graph, 1 if name == "step" else threads)
             for name, graph in graphs.items()
         }
 
-    def run(self, pixels: NDArray[np.uint8], beams: int) -> AbstractContextManager[CpuRun]:
-        return nullcontext(CpuRun(self.graphs, pixels, beams))
+    def run(
+        self, pixels: NDArray[np.uint8], beams: int, lap: Lap = untimed
+    ) -> AbstractContextManager[CpuRun]:
+        return nullcontext(CpuRun(self.graphs, pixels, lap))
+
+    def for_throughput(self) -> "CpuBackend":
+        """A picture for each core beats all cores on one picture."""
+        return self._single_threaded if self._threads > 1 else self
+
+    @cached_property
+    def _single_threaded(self) -> "CpuBackend":
+        return CpuBackend(self._files, 1)

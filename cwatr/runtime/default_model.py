@@ -10,7 +10,6 @@ from cwatr.runtime.bundle import BUNDLE, GRAPHS, Bundle
 from cwatr.runtime.cache import cache_folder
 from cwatr.runtime.errors import ModelError
 from cwatr.runtime.files import sha256
-from cwatr.runtime.staging import folder_lock
 
 CHECKPOINT = Path(__file__).parents[1] / "default"
 TEMPLATES = {graph: CHECKPOINT / f"{graph}.template.onnx" for graph in GRAPHS}
@@ -45,6 +44,8 @@ def with_bundle(model: str | os.PathLike[str] | None, use: Callable[[Bundle], T]
         return use(Bundle.open(folder))  # no lock: a ready cache may be read-only
     except ModelError:
         pass
+    from cwatr.runtime.staging import folder_lock  # a warm start takes no lock
+
     try:
         with folder_lock(folder):
             if not _is_sound(folder):  # another process may have just finished it

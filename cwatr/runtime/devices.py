@@ -27,16 +27,20 @@ class Choice(NamedTuple):
     reason: str
 
 
-def open_backend(
-    bundle: Bundle, device: str, precision: str | None, threads: int
-) -> tuple[Backend, Choice]:
+def check_device(device: str, precision: str | None) -> None:
     if device not in DEVICES:
         raise UsageError(f"device must be one of {', '.join(DEVICES)}, not {device!r}")
     allowed = PRECISIONS_OF.get(device, PRECISIONS)
     if precision is not None and precision not in allowed:
         raise UsageError(f"precision on {device} is one of {', '.join(allowed)}, not {precision!r}")
+
+
+def open_backend(
+    bundle: Bundle, device: str, precision: str | None, threads: int
+) -> tuple[Backend, Choice]:
+    check_device(device, precision)
     if device != "auto":
-        precision = precision or allowed[0]
+        precision = precision or PRECISIONS_OF[device][0]
         backend = _open(bundle, device, precision, threads, may_build=True)
         return backend, Choice(device, precision, "as asked")
 

@@ -3,10 +3,11 @@
 import hashlib
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from cwatr.runtime.errors import ModelError
 
@@ -20,13 +21,23 @@ def digest(content: object) -> str:
     return sha256(json.dumps(content, sort_keys=True).encode())
 
 
+@contextmanager
+def atomically(path: Path) -> Iterator[IO[bytes]]:
+    """The file appears when it is whole. On a full disk nothing of it stays."""
+    partial = path.with_name(f".{path.name[-200:]}.partial")
+    try:
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
 def write_atomically(path: Path, data: bytes) -> None:
-    partial = path.with_name(f".{path.name}.partial")
-    with partial.open("wb") as file:
+    with atomically(path) as file:
         file.write(data)
-        file.flush()
-        os.fsync(file.fileno())
-    partial.replace(path)
 
 
 @dataclass(frozen=True)

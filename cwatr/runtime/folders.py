@@ -1,6 +1,7 @@
 """Find the pictures in folders."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator
 
 from cwatr.runtime.errors import PictureError
@@ -9,6 +10,10 @@ from cwatr.runtime.pictures import Picture
 SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".webp", ".avif", ".heic", ".heif"),
     *(".hif", ".tif", ".tiff", ".gif", ".bmp", ".ppm", ".pgm", ".pbm", ".pnm", ".jp2"),
+)
+_SECRET_QUERY = re.compile(
+    r"(?<=[?&])(x-(amz|goog)-[^=]*|[^=&]*(token|signature|secret|password|api_?key|accesskeyid)|sig|expires)=[^&]*&?",
+    re.IGNORECASE,
 )
 
 
@@ -19,26 +24,38 @@ def expand(inputs: Iterable[Picture | PictureError]) -> Iterator[Picture | Pictu
             yield item
             continue
         empty = True
-        for found in _walk(os.fspath(item), set()):
+        for found in walk(os.fspath(item), SUFFIXES, ordered=True):
             empty = False
             yield found
         if empty:
             yield PictureError(os.fspath(item), "no pictures in this folder")
 
 
-def _walk(folder: str, visited: set[str]) -> Iterator[str | PictureError]:
+def walk(
+    folder: str, suffixes: tuple[str, ...], *, ordered: bool, visited: set[str] | None = None
+) -> Iterator[str | PictureError]:
+    """Unless `ordered`, a folder's names are never all in memory."""
+    visited = set() if visited is None else visited
     if (real := os.path.realpath(folder)) in visited:  # a link back to a parent
         return
     visited.add(real)
     try:
-        entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
+        with os.scandir(folder) as entries:
+            for entry in sorted(entries, key=lambda entry: entry.name) if ordered else entries:
+                if entry.name.startswith("."):  # such as the "._photo.jpg" that macOS leaves
+                    continue
+                if os.path.isdir(entry) if entry.is_symlink() else entry.is_dir():
+                    yield from walk(entry.path, suffixes, ordered=ordered, visited=visited)
+                elif entry.name.lower().endswith(suffixes):
+                    yield entry.path
     except OSError as error:
         yield PictureError(folder, str(error.strerror).lower())
-        return
-    for entry in entries:
-        if entry.name.startswith("."):  # such as the "._photo.jpg" that macOS leaves
-            continue
-        if os.path.isdir(entry):
-            yield from _walk(entry.path, visited)
-        elif entry.name.lower().endswith(SUFFIXES):
-            yield entry.path
+
+
+def public_name(location: str) -> str:
+    """For output: valid UTF-8, and without a URL's password or signature."""
+    if "://" in location:
+        location = _SECRET_QUERY.sub("", re.sub(r"://[^/]*:[^/]*@", "://", location)).rstrip("?&")
+    return (
+        location if location.isascii() else os.fsencode(location).decode(errors="backslashreplace")
+    )

@@ -1,4 +1,4 @@
-"""The backbone's weights, from their publisher. This is cwatr's only use of the network."""
+"""Pretrained weights, from their publisher. This is cwatr's only use of the network."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,7 +12,7 @@ from cwatr.runtime.errors import ModelError
 from cwatr.runtime.files import sha256
 
 
-def backbone_weights(source: Mapping[str, Any]) -> dict[str, NDArray[Any]]:
+def published_weights(source: Mapping[str, Any]) -> dict[str, NDArray[Any]]:
     """`source` gives the `repository`, its `revision` and the weight file's `sha256`."""
     repository = source["repository"]
     for again in (False, True):  # a damaged copy in the hub's cache is fetched once more
@@ -22,7 +22,7 @@ def backbone_weights(source: Mapping[str, Any]) -> dict[str, NDArray[Any]]:
             )
         except Exception as error:  # the client raises its own, the HTTP library's and the OS's
             raise ModelError(
-                f"cannot download the backbone {repository} from huggingface.co "
+                f"cannot download {repository} from huggingface.co "
                 f"({str(error).splitlines()[0] if str(error) else type(error).__name__}). "
                 "For an offline machine, run `cwatr export --out DIR` on one that is online, "
                 "copy DIR over, and pass it as the model."

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError
 from pillow_heif import register_heif_opener
 
+from cwatr.runtime.backend import Lap, untimed
 from cwatr.runtime.errors import PictureError
 
 register_heif_opener(thumbnails=False)
@@ -48,11 +49,12 @@ class Frame:
     source: str | None
 
 
-def read_frame(picture: Picture, side: int) -> Frame:
+def read_frame(picture: Picture, side: int, lap: Lap = untimed) -> Frame:
     """Stretch the whole picture to a square. Training and the runtime both call this."""
     # With this margin a VGA file gives exactly the pixels of its array,
     # and a 12-megapixel JPEG is still decoded at an eighth of its size.
     image, size = read_upright(picture, at_least=side * 7 // 4)
+    lap("decode")
     square = image.resize((side, side), Image.Resampling.BILINEAR, reducing_gap=2.0)
     return Frame(np.asarray(square), size, path_of(picture))
 
@@ -129,6 +131,8 @@ def _from_array(array: NDArray[Any]) -> Image.Image:
             f"expected shape (height, width, 3) with channels last, got {array.shape}"
         )
     _check_size(array.shape[1], array.shape[0])
+    if array.shape[2:] == (3,) and array[..., ::-1].flags.c_contiguous:  # OpenCV's, turned round
+        return Image.frombytes("RGB", array.shape[1::-1], array[..., ::-1].data, "raw", "BGR")
     return Image.fromarray(array[..., 0] if array.shape[2:] == (1,) else array)
 
 
@@ -153,7 +157,7 @@ def _upright(image: Image.Image, at_least: int | None) -> tuple[Image.Image, tup
 
 def _to_rgb(image: Image.Image) -> Image.Image:
     if image.mode.startswith(("I", "F")):
-        image = Image.fromarray(_to_8_bits(np.asarray(image)))
+        image = Image.fromarray(to_8_bits(np.asarray(image)))
     if image.has_transparency_data:
         layer = image.convert("RGBA")
         image = Image.new("RGB", image.size, "white")
@@ -161,12 +165,24 @@ def _to_rgb(image: Image.Image) -> Image.Image:
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
-def _to_8_bits(grey: NDArray[Any]) -> NDArray[np.uint8]:
+def to_8_bits(values: NDArray[Any], bits: int | None = None) -> NDArray[np.uint8]:
     """Cameras store 10, 12 or 14 bits in 16: scale by the smallest depth that holds the data."""
-    values = np.nan_to_num(grey.astype(np.float32), copy=False, posinf=0, neginf=0)
-    values -= min(values.min(), 0)
-    peak = float(values.max())
-    depths = (1, 8, 10, 12, 14, 16) if grey.dtype.kind == "f" else (8, 10, 12, 14, 16)
-    values *= 255 / next((2**bits - 1 for bits in depths if peak < 2**bits - 0.5), peak)
-    eight_bits: NDArray[np.uint8] = values.clip(0, 255).round().astype(np.uint8)
+    depths = (1, 8, 10, 12, 14, 16) if values.dtype.kind == "f" else (8, 10, 12, 14, 16)
+    is_unsigned, values = values.dtype.kind == "u", values.astype(np.float32)
+    if not is_unsigned:
+        np.nan_to_num(values, copy=False, posinf=0, neginf=0)
+        values -= min(values.min(), 0)
+    peak = 2**bits - 1 if bits else float(values.max())
+    values *= 255 / next(
+        (2**n - 1 for n in ([bits] if bits else depths) if peak < 2**n - 0.5), peak
+    )
+    eight_bits: NDArray[np.uint8] = np.rint(values.clip(0, 255, out=values), out=values).astype(
+        np.uint8
+    )
     return eight_bits
+
+
+def probe_pictures(count: int, side: int) -> NDArray[np.uint8]:
+    """Seeded pictures of coloured blobs, for checks that must work without a photograph."""
+    blobs = np.random.default_rng(0).integers(256, size=(count, 6, 6, 3), dtype=np.uint8)
+    return np.stack([np.asarray(Image.fromarray(each).resize((side, side))) for each in blobs])

@@ -1,69 +1,54 @@
 """What a caller gets for a picture."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
-from cwatr.runtime.backend import Tensors
-from cwatr.runtime.vocabulary import Vocabulary
+Box = tuple[float, float, float, float]  # x0, y0, x1, y1 in pixels of the upright picture
 
 MIN_OBJECT_SCORE = 0.3
-_MIN_TAG_SCORE, _MAX_TAGS = 0.65, 10
-_MIN_ATTRIBUTE_SCORE, _MAX_ATTRIBUTES = 0.4, 3
 
 
 @dataclass(frozen=True)
 class DetectedObject:
     label: str
     score: float
-    box: tuple[float, float, float, float]  # x0, y0, x1, y1 in pixels of the upright picture
+    box: Box
     attributes: list[str]  # surest first
+
+
+@dataclass(frozen=True)
+class Mention:
+    """A phrase of the caption, `text[start:end]`, and the box that it speaks of."""
+
+    text: str
+    start: int
+    end: int
+    label: str
+    box: Box
+    objects: list[int]  # places in `Result.objects`: several for a plural, none for a faint box
+
+
+@dataclass(frozen=True)
+class Caption:
+    text: str
+    score: float
 
 
 @dataclass(frozen=True)
 class Result:
     text: str
-    score: float  # the geometric mean of the words' probabilities
+    score: float
     tags: list[str]
     objects: list[DetectedObject]
     size: tuple[int, int]  # width and height of the upright picture
     source: str | None = field(default=None, compare=False)  # the path, if it was a file
+    keywords: dict[str, float] = field(default_factory=dict)  # most distinctive first
+    mentions: list[Mention] = field(default_factory=list)
+    captions: list[Caption] = field(default_factory=list)  # the n best; the first is `text`
+    reason: str | None = None  # why the result is empty: "black", "blank" or "noise"
 
     def to_dict(self) -> dict[str, Any]:
         """The record that `cwatr caption --json` prints."""
-        return {"source": self.source} | asdict(self)
-
-
-def read_tags(seen: Tensors, row: int, vocabulary: Vocabulary) -> list[str]:
-    return _surest(seen["tag_scores"][row], vocabulary.tags, _MIN_TAG_SCORE, _MAX_TAGS)
-
-
-def read_objects(
-    seen: Tensors, row: int, vocabulary: Vocabulary, size: tuple[int, int], min_score: float
-) -> list[DetectedObject]:
-    scores = seen["scores"][row]
-    boxes = (seen["boxes"][row].astype(float) * (size * 2)).round(2)
-    # Suppressed boxes score 0, and one that lay outside the picture has no area.
-    kept = (scores > min_score) & (boxes[:, 2:] > boxes[:, :2]).all(axis=1)
-    return [
-        DetectedObject(
-            vocabulary.classes[label],
-            round(float(score), 4),
-            tuple(box.tolist()),
-            _surest(attributes, vocabulary.attributes, _MIN_ATTRIBUTE_SCORE, _MAX_ATTRIBUTES),
-        )
-        for label, score, box, attributes in zip(
-            seen["labels"][row][kept],
-            scores[kept],
-            boxes[kept],
-            seen["attribute_scores"][row][kept],
-            strict=True,
-        )
-    ]
-
-
-def _surest(scores: NDArray[Any], names: tuple[str, ...], floor: float, most: int) -> list[str]:
-    sure = np.flatnonzero(scores >= floor)
-    return [names[index] for index in sure[np.argsort(-scores[sure], kind="stable")[:most]]]
+        parts = ("objects", "mentions", "captions")
+        nested = {name: [dict(vars(each)) for each in getattr(self, name)] for name in parts}
+        return {"source": self.source} | vars(self) | nested

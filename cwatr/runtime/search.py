@@ -7,70 +7,111 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cwatr.runtime.backend import Run
-from cwatr.runtime.vocabulary import END, PAD, START, Vocabulary
+from cwatr.runtime.constraints import Phrases, Progress, completes
+from cwatr.runtime.vocabulary import END, JOINED, START, Vocabulary
 
 DEFAULT_BEAMS, MAX_BEAMS = 3, 8
 _REPEAT_PENALTY = 1e3  # finite, so that a beam with nothing else to say still goes on
+_BANNED = -1e5  # below what the step graph gives a word that breaks its rules
 
 
 @dataclass(frozen=True)
 class Hypothesis:
     tokens: list[int]
-    log_prob: float  # the mean over its words and the end token
+    log_prob: float  # the mean over its words and the end token, without any bias
+
+
+@dataclass(frozen=True)
+class Rules:
+    beams: int = DEFAULT_BEAMS
+    n_best: int = 1
+    longest: int | None = None  # tokens before the end
+    required: Phrases = ()
+    banned: Phrases = ()
+    shortest: int = 0
 
 
 class Search:
     def __init__(self, vocabulary: Vocabulary, max_tokens: int) -> None:
         self.max_tokens = max_tokens
         self._is_content = np.ones(len(vocabulary.words), bool)
-        self._is_content[vocabulary.encode(vocabulary.function_words)] = False
+        self._is_content[vocabulary.find(vocabulary.function_words)] = False
+        self._is_joined = np.array([word.startswith(JOINED) for word in vocabulary.words])
 
-    def __call__(self, run: Run, count: int, beams: int) -> list[Hypothesis]:
-        """The best caption for each of the run's `count` pictures; none depends on another."""
+    def __call__(
+        self, run: Run, count: int, rules: Rules, bias: NDArray[np.float32] | None = None
+    ) -> list[list[Hypothesis]]:
+        """The best captions for each of the run's `count` pictures; none depends on another.
+
+        `bias` [count, words] is added to a word's log-probability; a bonus counts only once.
+        """
+        beams, steps = rules.beams, min(self.max_tokens, (rules.longest or self.max_tokens) + 1)
         rows = np.arange(count)[:, None]
-        history = np.full((count, beams, self.max_tokens + 1), START)
+        bias = np.zeros((count, len(self._is_content)), np.float32) if bias is None else bias.copy()
+        bias[:, [phrase[0] for phrase in rules.banned if len(phrase) == 1]] = _BANNED
+        history = np.full((count, beams, steps + 1), START)
         totals = np.full((count, beams), -np.inf, np.float32)
         totals[:, 0] = 0  # the beams start alike, so one speaks for all
-        best = np.full(count, -np.inf)
-        captions: list[list[int]] = [[] for _ in range(count)]
+        endings = np.full((count, steps, beams), -np.inf)  # the mean, had a beam ended there
+        histories = []
+        progress = Progress(rules.required, count, beams) if rules.required else None
         inputs: dict[str, NDArray[Any]] = {
             "tokens": np.full((count, beams), START, np.int64),
             "parents": np.zeros((count, beams), np.int64),
-            "forced": np.full((count, beams), PAD, np.int64),
-            "logit_bias": np.zeros((count, len(self._is_content)), np.float32),
+            "forced": np.full((count, beams), END, np.int64),
+            "logit_bias": bias,
         }
-        for length in range(1, self.max_tokens + 1):
-            if length == self.max_tokens:
-                inputs["forced"] = np.full((count, beams), END, np.int64)
-            log_probs, words = run.step({**inputs, "position": np.array([length - 1], np.int64)})
-            if length == self.max_tokens:
-                log_probs, words = log_probs[..., -1:], words[..., -1:]
-            repeats = self._repeats(history[..., :length], words)
-            options = (totals[..., None] + log_probs - repeats * _REPEAT_PENALTY).reshape(count, -1)
-            chosen = np.argsort(-options, axis=1, kind="stable")[:, :beams]
+        for length in range(1, steps + 1):
+            inputs["position"] = np.array([length - 1], np.int64)
+            if progress:
+                inputs["forced"] = progress.wanted()
+            log_probs, words = run.step(inputs)
+            options = totals[..., None] + log_probs
+            options -= self._penalties(history[..., :length], words, bias, rules)
+            ends = words == END
+            if length > rules.shortest:
+                endings[:, length - 1] = np.where(ends[..., -1], options[..., -1] / length, -np.inf)
+            histories.append(history)
+            options[ends] = -np.inf
+            if progress:
+                chosen = progress.choose(options, words, self._is_joined)
+            else:
+                chosen = np.argsort(-options.reshape(count, -1), axis=1, kind="stable")[:, :beams]
             parents, tokens = chosen // words.shape[2], words.reshape(count, -1)[rows, chosen]
-            totals, history = options[rows, chosen], history[rows, parents]
+            totals, history = options.reshape(count, -1)[rows, chosen], history[rows, parents]
             history[..., length] = tokens
-
-            ended = tokens == END
-            means = np.where(ended, totals / length, -np.inf)
-            for picture in np.flatnonzero(means.max(axis=1) > best):
-                beam = means[picture].argmax()
-                best[picture] = means[picture, beam]
-                captions[picture] = history[picture, beam, 1:length].tolist()
-            totals[ended] = -np.inf
-            # A picture is done when no open beam is, so far, better than its best caption.
-            done = totals.max(axis=1) / length <= best
+            # A picture is done when no open beam is, so far, better than the captions it will give.
+            worst_kept = np.sort(endings.reshape(count, -1), axis=1)[:, -rules.n_best]
+            done = totals.max(axis=1) / length <= worst_kept
             if done.all():
                 break
             totals[done] = -np.inf
             inputs = {"tokens": tokens, "parents": parents}
-        return [Hypothesis(*pair) for pair in zip(captions, best.tolist(), strict=True)]
 
-    def _repeats(self, history: NDArray[Any], words: NDArray[Any]) -> NDArray[np.bool_]:
-        """Whether each word would repeat a pair of words, as in "a couch and a couch"."""
-        after_same = history[..., :-1] == history[..., -1:]
-        followers = np.where(after_same, history[..., 1:], -1)
-        repeated = (followers[..., None, :] == words[..., None]).any(axis=-1)
-        repeats: NDArray[np.bool_] = repeated & self._is_content[words]
-        return repeats
+        def best_of(row: int) -> list[Hypothesis]:
+            found = []
+            for place in np.argsort(-endings[row].ravel(), kind="stable")[: rules.n_best].tolist():
+                said, beam = divmod(place, beams)
+                if (mean := float(endings[row, said, beam])) > _BANNED / steps / 2:
+                    tokens = histories[said][row, beam, 1 : said + 1].tolist()
+                    biases = (
+                        bias[row, tokens].clip(max=0).sum() + bias[row, [*{*tokens}]].clip(0).sum()
+                    )
+                    found.append(Hypothesis(tokens, min(0.0, mean - float(biases) / (said + 1))))
+            return found
+
+        return [best_of(row) for row in range(count)]
+
+    def _penalties(
+        self, history: NDArray[Any], words: NDArray[Any], bias: NDArray[Any], rules: Rules
+    ) -> NDArray[Any]:
+        """For a repeated pair of words, as in "a couch and a couch", and for a used bonus."""
+        same = history[..., None, 1:] == words[..., None]  # [count, beams, candidates, so far]
+        after_same = history[..., None, :-1] == history[..., None, -1:]
+        repeats = (same & after_same).any(axis=-1) & self._is_content[words]
+        bonus = np.maximum(bias[np.arange(len(words))[:, None, None], words], 0)
+        penalties: NDArray[Any] = repeats * _REPEAT_PENALTY + same.any(axis=-1) * bonus
+        for phrase in rules.banned:
+            if len(phrase) > 1:
+                penalties[completes(history, words, phrase)] = np.inf
+        return penalties

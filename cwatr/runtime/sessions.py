@@ -6,8 +6,6 @@ from typing import Any
 
 from cwatr.runtime.errors import DeviceError
 
-_MAX_THREADS = 8  # one picture's matrices are too small to keep more cores busy
-
 
 def onnxruntime() -> Any:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read when the library loads
@@ -19,11 +17,6 @@ def onnxruntime() -> Any:
         ) from error
     onnxruntime.disable_telemetry_events()  # the host program may have imported it first
     return onnxruntime
-
-
-def default_threads() -> int:
-    usable = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
-    return min(len(usable) if usable else os.cpu_count() or 1, _MAX_THREADS)
 
 
 def cpu_session(graph: Path | bytes, threads: int) -> Any:

@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
 from cwatr.runtime.backend import Tensors
 from cwatr.runtime.bundle import Bundle
 from cwatr.runtime.cpu import CpuBackend, CpuGraph, CpuRun
-from cwatr.runtime.search import DEFAULT_BEAMS, Search
+from cwatr.runtime.search import Rules, Search
 
 RANKED = ("boxes", "labels", "regions", "candidates")  # a near tie reorders these
 MASKED_BELOW = -1e3
@@ -35,7 +34,7 @@ def record(bundle: Bundle, backend: CpuBackend, pixels: NDArray[np.uint8]) -> li
 
     taps = {name: partial(run, name, graph) for name, graph in backend.graphs.items()}
     search = Search(bundle.vocabulary, bundle.max_tokens)
-    search(CpuRun(taps, pixels[None], DEFAULT_BEAMS), 1, DEFAULT_BEAMS)
+    search(CpuRun(taps, pixels[None]), 1, Rules())
     return calls
 
 
@@ -55,12 +54,6 @@ def difference(expected: Tensors, found: Tensors) -> float:
         offered = expected["candidates"][..., :1] == found["candidates"]
         errors.append(1 - offered.any(axis=-1).mean())
     return float(np.nan_to_num(np.max(errors), nan=np.inf, posinf=np.inf))
-
-
-def probe_pictures(count: int, side: int) -> NDArray[np.uint8]:
-    """Seeded pictures of coloured blobs, for checks that must work without a photograph."""
-    blobs = np.random.default_rng(0).integers(256, size=(count, 6, 6, 3), dtype=np.uint8)
-    return np.stack([np.asarray(Image.fromarray(each).resize((side, side))) for each in blobs])
 
 
 def _rms(values: NDArray[Any]) -> float:

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from cwatr.runtime.backend import BEFORE_DECODING, NEXT, SEEN, STEP_OUTPUTS, Tensors
+from cwatr.runtime.backend import NEXT, PERCEPTION, SEEN, STEP_OUTPUTS, Lap, Tensors, untimed
 from cwatr.runtime.bundle import GRAPHS, Bundle, Layout
 from cwatr.runtime.errors import DeviceError
 from cwatr.runtime.gpu.cuda import Arena, Stream
@@ -41,7 +41,7 @@ class Plan:
                 layout |= bundle.layout(graph, side, batch, beams)
         self._stream = stream = executor.stream
         mirrored = [
-            Arena(stream, {name: layout.pop(name) for name in names}, pinned=True)
+            Arena(stream, {name: layout.pop(name) for name in names if name in layout}, pinned=True)
             for names in (["pixels"], ["logit_bias"], _CONTROLS, SEEN, STEP_OUTPUTS)
         ]
         self._pixels, self._bias, self._controls, self._seen, self._outputs = mirrored
@@ -55,17 +55,20 @@ class Plan:
             if name.startswith(NEXT):
                 state = name.removeprefix(NEXT)
                 swapped[name], swapped[state] = addresses[state], addresses[name]
-        self._before = [executor.bind(name, batch, beams, addresses) for name in BEFORE_DECODING]
+        self._once = {
+            g: executor.bind(g, batch, beams, addresses) for g in (*PERCEPTION, "prefill")
+        }
         self._steps = [executor.bind("step", batch, beams, each) for each in (addresses, swapped)]
         self._count = self._taken = 0
+        self._lap: Lap = untimed
 
-    def start(self, pixels: NDArray[np.uint8]) -> None:
+    def start(self, pixels: NDArray[np.uint8], lap: Lap) -> None:
         """The bucket's spare rows keep older inputs, which are valid and affect no other row."""
-        self._count, self._taken = len(pixels), 0
+        self._count, self._taken, self._lap = len(pixels), 0, lap
         self._pixels.host["pixels"][: self._count] = pixels
         self._pixels.upload()
-        for launch in self._before:
-            launch()
+        for graph in PERCEPTION:
+            self._launch(graph)
         self._seen.download()
 
     @property
@@ -75,6 +78,9 @@ class Plan:
         return self._seen.host
 
     def step(self, inputs: Tensors) -> tuple[NDArray[Any], NDArray[Any]]:
+        self._lap("search")
+        if not self._taken:
+            self._launch("prefill")
         for arena in (self._bias, self._controls):
             if names := inputs.keys() & arena.host.keys():
                 for name in names:
@@ -84,10 +90,17 @@ class Plan:
         self._outputs.download()
         self._stream.synchronize()
         self._taken += 1
+        self._lap("step")
         log_probs, words = (self._outputs.host[name][: self._count] for name in STEP_OUTPUTS)
         if np.isnan(log_probs).any():
             raise DeviceError("the GPU computed NaN: use the precision mixed or fp32")
         return log_probs, words
+
+    def _launch(self, graph: str) -> None:
+        self._once[graph]()
+        if self._lap is not untimed:  # a launch returns before the GPU has done it
+            self._stream.synchronize()
+            self._lap(graph)
 
 
 class GpuBackend:
@@ -97,15 +110,18 @@ class GpuBackend:
         self._plans: dict[tuple[int, int], Plan] = {}
         self._lock = threading.Lock()  # a plan's buffers serve one run at a time
 
+    def for_throughput(self) -> "GpuBackend":
+        return self
+
     @contextmanager
-    def run(self, pixels: NDArray[np.uint8], beams: int) -> Iterator[Plan]:
+    def run(self, pixels: NDArray[np.uint8], beams: int, lap: Lap = untimed) -> Iterator[Plan]:
         bucket = next(size for size in self._executor.batch_sizes if size >= len(pixels))
         with self._lock:
             if (bucket, beams) not in self._plans:
                 self._plans[bucket, beams] = Plan(self._bundle, self._executor, bucket, beams)
             plan = self._plans[bucket, beams]
             try:
-                plan.start(pixels)
+                plan.start(pixels, lap)
                 yield plan
             finally:
                 self._executor.stream.synchronize()  # no copy may still read the pinned memory

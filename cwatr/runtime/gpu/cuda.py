@@ -31,12 +31,22 @@ def _value(call: str, outcome: tuple[Any, ...]) -> Any:
     return outcome[1]
 
 
+def gpu_count() -> int:
+    return int(_value("cudaGetDeviceCount", cudart.cudaGetDeviceCount()))
+
+
 def gpu_name() -> str:
     """The first visible GPU, as "NAME (sm_XY)"."""
-    if not _value("cudaGetDeviceCount", cudart.cudaGetDeviceCount()):
+    if not gpu_count():
         raise DeviceError("no GPU is visible")
     gpu = _value("cudaGetDeviceProperties", cudart.cudaGetDeviceProperties(0))
     return f"{gpu.name.decode()} (sm_{gpu.major}{gpu.minor})"
+
+
+def gpu_address() -> str:
+    """The first visible GPU's place on the PCI bus."""
+    gpu = _value("cudaGetDeviceProperties", cudart.cudaGetDeviceProperties(0))
+    return f"{gpu.pciDomainID:08x}:{gpu.pciBusID:02x}:{gpu.pciDeviceID:02x}.0"
 
 
 def used_memory() -> int:

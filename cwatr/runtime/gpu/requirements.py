@@ -2,7 +2,6 @@
 
 import importlib
 import re
-from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
 from cwatr.runtime.errors import DeviceError
@@ -18,10 +17,13 @@ ONE_ONNXRUNTIME = (
     "run `pip uninstall onnxruntime onnxruntime-gpu`, then install cwatr with one of its "
     "[cpu] and [gpu] extras"
 )
+_JETPACK = {35: "5, too old: install 6.1 or later", 36: "6", 38: "7", 39: "7"}
 TEGRA_RELEASE = Path("/etc/nv_tegra_release")
 
 
 def installed(package: str) -> str | None:
+    from importlib.metadata import PackageNotFoundError, version  # slow, and rarely needed
+
     try:
         return version(package)
     except PackageNotFoundError:
@@ -38,6 +40,14 @@ def jetson_release() -> tuple[int, int] | None:
     text = TEGRA_RELEASE.read_text(errors="replace") if TEGRA_RELEASE.exists() else ""
     found = re.search(r"R(\d+).*REVISION: (\d+)", text)
     return (int(found[1]), int(found[2])) if found else None
+
+
+def jetpack() -> str | None:
+    if release := jetson_release():
+        return (
+            f"Jetson Linux {release[0]}.{release[1]}, JetPack {_JETPACK.get(release[0], 'unknown')}"
+        )
+    return None
 
 
 def require_gpu() -> str:

@@ -6,13 +6,14 @@ import numpy as np
 
 from cwatr.runtime.backend import NEXT
 from cwatr.runtime.bundle import GRAPHS, Bundle
+from cwatr.runtime.cores import default_threads
 from cwatr.runtime.cpu import CpuBackend
 from cwatr.runtime.errors import DeviceError
 from cwatr.runtime.gpu.backend import Executor
 from cwatr.runtime.gpu.cuda import Arena
+from cwatr.runtime.pictures import probe_pictures
 from cwatr.runtime.search import DEFAULT_BEAMS
-from cwatr.runtime.sessions import default_threads
-from cwatr.runtime.traces import Call, difference, probe_pictures, record
+from cwatr.runtime.traces import Call, difference, record
 
 # In INT8 a last-bit difference moves a value by a whole step, and the layers compound that.
 TOLERANCES = {"fp32": 0.01, "mixed": 0.1, "fp16": 0.1, "int8": 0.35}

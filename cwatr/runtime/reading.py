@@ -1,0 +1,79 @@
+"""From the graphs' outputs and the search's tokens to a result."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cwatr.runtime.backend import Tensors
+from cwatr.runtime.grounding import MIN_MENTION_SCORE, Grounding
+from cwatr.runtime.pictures import Frame
+from cwatr.runtime.results import Caption, DetectedObject, Result
+from cwatr.runtime.search import Hypothesis
+from cwatr.runtime.vocabulary import Vocabulary
+
+_MIN_TAG_SCORE, _MAX_TAGS = 0.65, 10
+_MIN_ATTRIBUTE_SCORE, _MAX_ATTRIBUTES = 0.4, 3
+_MIN_KEYWORD_SCORE, _MAX_KEYWORDS = 0.05, 8
+
+
+class Reader:
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self._vocabulary, self._grounding = vocabulary, Grounding(vocabulary)
+
+    def __call__(
+        self, seen: Tensors, frame: Frame, found: Sequence[Hypothesis], min_object_score: float
+    ) -> Result:
+        """`seen` holds one picture's rows."""
+        vocabulary = self._vocabulary
+        captions = [Caption(vocabulary.decode(h.tokens), _confidence(h)) for h in found]
+        best = captions[0] if captions else Caption("", 0.0)
+        objects = self._objects(seen, frame.size, min(min_object_score, MIN_MENTION_SCORE))
+        shown = sum(each.score > min_object_score for each in objects)
+        keywords = seen.get("keyword_scores", np.empty(0))  # a bundle of format 1 has none
+        return Result(
+            best.text,
+            best.score,
+            [*_surest(seen["tag_scores"], vocabulary.tags, _MIN_TAG_SCORE, _MAX_TAGS)],
+            objects[:shown],
+            frame.size,
+            frame.source,
+            _surest(keywords, vocabulary.keywords, _MIN_KEYWORD_SCORE, _MAX_KEYWORDS),
+            self._grounding(best.text, objects, shown),
+            captions,
+        )
+
+    def _objects(self, seen: Tensors, size: tuple[int, int], floor: float) -> list[DetectedObject]:
+        names = self._vocabulary.attributes
+        boxes = (seen["boxes"].astype(float) * (size * 2)).round(2)
+        # Suppressed boxes score 0, and one that lay outside the picture has no area.
+        kept = (seen["scores"] > floor) & (boxes[:, 2:] > boxes[:, :2]).all(axis=1)
+        return [
+            DetectedObject(
+                self._vocabulary.classes[label],
+                round(score, 4),
+                tuple(box),
+                [*_surest(attributes, names, _MIN_ATTRIBUTE_SCORE, _MAX_ATTRIBUTES)],
+            )
+            for label, score, box, attributes in zip(
+                seen["labels"][kept].tolist(),
+                seen["scores"][kept].tolist(),
+                boxes[kept].tolist(),
+                seen["attribute_scores"][kept],
+                strict=True,
+            )
+        ]
+
+
+def _confidence(hypothesis: Hypothesis) -> float:
+    return round(math.exp(hypothesis.log_prob), 4)
+
+
+def _surest(
+    scores: NDArray[Any], names: Sequence[str], floor: float, most: int
+) -> dict[str, float]:
+    (sure,) = (scores >= floor).nonzero()
+    ranked = sorted(zip(sure.tolist(), scores[sure].tolist(), strict=True), key=lambda x: -x[1])
+    return {names[index]: round(score, 4) for index, score in ranked[:most]}

@@ -1,0 +1,182 @@
+"""Detail, grounding, required and banned words, and frames that show nothing."""
+
+import io
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image, ImageDraw, ImageFilter
+
+from cwatr import Captioner, DetectedObject, UsageError, draw
+from cwatr.evaluation.language import attribute_words
+from cwatr.runtime import cores
+from cwatr.runtime.blank import why_blank
+from cwatr.runtime.english import STOP_WORDS
+from cwatr.runtime.grounding import Grounding
+from cwatr.runtime.pictures import read_frame
+
+
+def test_rich_names_more_attributes_than_plain(captioner, photos):
+    counts = [
+        sum(
+            len(attribute_words(x.text.split()))
+            for x in captioner.caption_batch(photos.values(), detail=detail)
+        )
+        for detail in ("plain", "normal", "rich")
+    ]
+    assert counts == sorted(counts)
+    assert counts[2] >= max(2 * counts[0], len(photos))
+
+
+def test_keywords_are_whole_words_with_scores(captioner, photos):
+    keywords = captioner.caption(photos["motorcycle"]).keywords
+    assert next(iter(keywords)) == "motorcycle"
+    assert list(keywords.values()) == sorted(keywords.values(), reverse=True)
+    assert STOP_WORDS.isdisjoint(captioner.bundle.vocabulary.keywords)
+
+
+def test_required_banned_length_and_n_best(captioner, photos):
+    photo = photos["motorcycle"]
+    assert " wooden floor " in f" {captioner.caption(photo, required=['Wooden floor']).text} "
+    assert "motorcycle" not in captioner.caption(photo, banned="motorcycle").text
+    assert 2 <= len(captioner.caption(photo, max_words=4).text.split()) <= 4
+    result = captioner.caption(photo, n_best=5)
+    assert len({caption.text for caption in result.captions}) == 5
+    assert (result.captions[0].text, result.captions[0].score) == (result.text, result.score)
+    assert sorted(result.captions, key=lambda caption: -caption.score) == result.captions
+
+
+@pytest.mark.parametrize(
+    ("controls", "cause"),
+    [
+        ({"required": "xylophonist"}, "does not know the required word 'xylophonist'"),
+        ({"required": "red dogs", "banned": "dog"}, "both required and banned"),
+        ({"required": "a red dog", "max_words": 2}, "do not fit"),
+        ({"banned": ["..."]}, "takes words"),
+        ({"detail": "verbose"}, "detail must be"),
+        ({"n_best": 9}, "n_best"),
+    ],
+)
+def test_impossible_controls_are_refused(captioner, photos, controls, cause):
+    with pytest.raises(UsageError, match=cause):
+        captioner.caption(photos["cat"], **controls)
+
+
+def test_a_mention_has_its_span_its_box_and_its_colour(captioner, photos):
+    result = captioner.caption(photos["motorcycle"])
+    mention = result.mentions[0]
+    assert result.text[mention.start : mention.end] == mention.text
+    assert mention.text.endswith("motorcycle")
+    assert result.objects[mention.objects[0]].box == mention.box
+    is_ink = (np.asarray(draw(photos["motorcycle"], result)) == (255, 209, 102)).all(-1)
+    assert is_ink[: result.size[1]].any()  # its box
+    assert is_ink[result.size[1] :].any()  # its words
+
+
+def test_phrases_take_the_boxes_that_fit_them(bundle):
+    found = [
+        ("car", 0.9, "blue"),
+        ("car", 0.8, "red"),
+        ("dog", 0.7, ""),
+        ("dog", 0.6, ""),
+        ("person", 0.2, ""),
+    ]
+    objects = [
+        DetectedObject(x, score, (i, 0, i + 9, 9), [colour])
+        for i, (x, score, colour) in enumerate(found)
+    ]
+    text = "a man riding a red and white taxi past two puppies a hot dog and a car"
+    mentions = Grounding(bundle.vocabulary)(text, objects, shown=4)
+    assert [(m.text, m.box[0], m.objects) for m in mentions] == [
+        ("a man", 4, []),
+        ("a red and white taxi", 1, [1]),
+        ("two puppies", 2, [2, 3]),
+        ("a car", 0, [0]),
+    ]
+
+
+@given(st.integers(0, 2**32), st.integers(0, 255), st.sampled_from([0, 2, 10, 80]), st.booleans())
+def test_flat_and_noisy_frames_show_nothing(seed, level, noise, as_jpeg):
+    random = np.random.default_rng(seed)
+    height, width = random.integers(64, 500, 2)
+    vignette = (
+        1 - 0.3 * np.linspace(-1, 1, height)[:, None] ** 2 - 0.3 * np.linspace(-1, 1, width) ** 2
+    )
+    pixels = level * vignette[..., None] + random.normal(0, noise, (height, width, 3))
+    picture = Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
+    if as_jpeg:
+        picture.save(data := io.BytesIO(), "JPEG", quality=80)
+        picture = data.getvalue()
+    assert why_blank(read_frame(picture, 196).pixels)
+
+
+def test_an_empty_frame_says_why_and_keeps_its_place(captioner, photos):
+    noise = np.random.default_rng(0).integers(256, size=(480, 640, 3), dtype=np.uint8)
+    results = captioner.caption_batch([noise * 0, photos["cat"], noise * 0 + 200, noise])
+    assert [result.reason for result in results] == ["black", None, "blank", "noise"]
+    assert (results[3].text, results[3].score, results[3].objects, results[3].tags) == (
+        "",
+        0,
+        [],
+        [],
+    )
+
+
+def test_faint_scenes_are_still_captioned(captioner, photos):
+    cat = Image.open(photos["cat"])
+    sky = Image.new("RGB", (640, 480), "skyblue")
+    ImageDraw.Draw(sky).ellipse((300, 200, 312, 206), "black")
+    faint = [
+        cat.point(lambda x: x // 12),
+        cat.point(lambda x: 190 + x // 6),
+        cat.filter(ImageFilter.GaussianBlur(5)),
+    ]
+    assert all("cat" in result.text.split() for result in captioner.caption_batch(faint))
+    assert captioner.caption(sky).text
+
+
+def test_objects_without_a_caption(captioner, photos):
+    found, whole = captioner.detect(photos["cat"]), captioner.caption(photos["cat"])
+    assert (found.text, found.objects, found.tags) == ("", whole.objects, whole.tags)
+
+
+def test_a_long_batch_gives_the_results_of_single_calls(bundle, captioner, photos):
+    results = Captioner.load(bundle.folder, device="cpu", threads=2).caption_batch(
+        [*photos.values()] * 3
+    )
+    assert results == [captioner.caption(path) for path in photos.values()] * 3
+
+
+def test_a_closed_captioner_says_so(bundle, photos):
+    with Captioner.load(bundle.folder, device="cpu") as captioner:
+        captioner.warm_up()
+    with pytest.raises(UsageError, match="closed"):
+        captioner.caption(photos["cat"])
+
+
+@pytest.mark.parametrize(
+    ("membership", "files", "expected"),
+    [
+        (
+            "0::/robot/node",
+            {"robot/cpu.max": "250000 100000", "robot/node/cpu.max": "max 100000"},
+            2,
+        ),
+        ("0::/", {"cpu.max": "50000 100000"}, 1),
+        (
+            "3:cpu,cpuacct:/docker/x",
+            {"cpu,cpuacct/cpu.cfs_quota_us": "300000", "cpu,cpuacct/cpu.cfs_period_us": "100000"},
+            3,
+        ),
+        ("0::/", {}, 6),
+    ],
+)
+def test_threads_follow_a_containers_quota(membership, files, expected, tmp_path, monkeypatch):
+    for name, text in (files | {"membership": membership}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    monkeypatch.setattr(cores, "CGROUPS", tmp_path)
+    monkeypatch.setattr(cores, "MEMBERSHIP", tmp_path / "membership")
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(6), raising=False)
+    assert cores.default_threads() == expected
