@@ -10,17 +10,19 @@ from hypothesis import strategies as st
 from transformers import Dinov2Model
 
 from cwatr import ModelError
-from cwatr.data import english
 from cwatr.export.parity import check_parity
 from cwatr.models.context import ATTRIBUTE_FLOOR, attribute_set
 from cwatr.models.detector import suppress
 from cwatr.models.regions import bin_weights, roi_crop
 from cwatr.models.store import from_checkpoint
+from cwatr.runtime import english
 from cwatr.runtime.checkpoint import Checkpoint
+from cwatr.runtime.cpu import CpuBackend, CpuRun
 from cwatr.runtime.default_model import CHECKPOINT
 from cwatr.runtime.pictures import read_frame
-from cwatr.runtime.search import Search
-from cwatr.runtime.vocabulary import END, START
+from cwatr.runtime.search import Rules, Search
+from cwatr.runtime.vocabulary import END
+from cwatr.training.packing import pack
 
 
 @pytest.fixture(scope="module")
@@ -49,24 +51,30 @@ class Uncached:
         tokens = self.inputs["tokens"].T
         self.history = torch.cat([self.history[self.inputs["parents"][0]], tokens], dim=1)
         memory, bias = self.decoder.encode(self.context)
-        states = torch.cat([self.decoder(memory, bias, row[None])[:, -1:] for row in self.history])
-        log_probs = self.decoder.next_word(states, tokens)[:, 0]
+        seen = torch.ones(1, *self.history.shape[1:] * 2, dtype=torch.bool).tril()
+        states = torch.cat([self.decoder(memory, bias, x[None], seen)[:, -1] for x in self.history])
+        log_probs = self.decoder.next_word(states, tokens[:, 0])
+        log_probs += self.inputs["logit_bias"]
         words = torch.cat([log_probs.topk(11).indices, self.inputs["forced"].T], dim=1)
         return log_probs.gather(1, words)[None].numpy(), words[None].numpy()
 
 
-def caption_of(model, context, beams):
+def caption_of(model, context, beams, bias=None):
     search = Search(model.vocabulary, model.config.decoder.max_tokens)
-    (found,) = search(Uncached(model.decoder, context, beams), 1, beams)
-    return model.vocabulary.decode(found.tokens), np.exp(found.log_prob)
+    (found,) = search(Uncached(model.decoder, context, beams), 1, Rules(beams), bias)[0]
+    return model.vocabulary.decode(found.tokens), found.log_prob
 
 
 @pytest.mark.parametrize("beams", [1, 3])
-def test_cached_onnx_gives_the_tokens_of_uncached_pytorch(model, exact_captioner, photos, beams):
+def test_cached_onnx_gives_the_tokens_of_uncached_pytorch(model, bundle, photos, beams):
+    backend = CpuBackend(bundle.graphs("fp32"), threads=1)
+    search = Search(bundle.vocabulary, bundle.max_tokens)
     for path in photos.values():
         text, score = caption_of(model, context_of(model, path), beams)
-        result = exact_captioner.caption(path, beams=beams)
-        assert (result.text, result.score) == (text, pytest.approx(score, abs=1e-3))
+        run = CpuRun(backend.graphs, pixels_of(model, path).numpy())
+        (found,) = search(run, 1, Rules(beams))[0]
+        assert bundle.vocabulary.decode(found.tokens) == text
+        assert found.log_prob == pytest.approx(score, abs=1e-3)
 
 
 def test_shipped_templates_are_in_step_with_the_source(model, bundle):
@@ -104,10 +112,15 @@ def test_the_caption_names_the_colour_in_its_context(model, photos, colour):
 
 def test_packed_captions_do_not_see_each_other(model, photos):
     memory, bias = model.decoder.encode(context_of(model, photos["cat"]))
-    rows = [torch.tensor([[START, 9, 20, 31]]), torch.tensor([[START, 12, 40]])]
-    apart = torch.cat([model.decoder(memory, bias, row) for row in rows], dim=1)
-    packed = model.decoder(memory, bias, torch.cat(rows, dim=1))
-    torch.testing.assert_close(packed, apart, atol=1e-3, rtol=1e-4)
+
+    def states(*captions):
+        packed = pack([captions])
+        return model.decoder(memory, bias, packed.tokens, packed.seen)[0, packed.places]
+
+    captions = [9, 20, 31], [12, 40], [9, 20, 7]
+    apart = torch.cat([states(caption) for caption in captions])
+    torch.testing.assert_close(states(*captions), apart, atol=1e-3, rtol=1e-4)
+    assert pack([captions]).tokens.shape == (1, 7)  # what they share is fed once
 
 
 def test_step_takes_a_bias_and_a_forced_word_and_keeps_the_rules(model, photos):

@@ -2,19 +2,26 @@
 
 import json
 import shutil
+import subprocess
+import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 
-from cwatr import ModelError
+from cwatr import Captioner, ModelError
+from cwatr.data.sources import read_annotations
 from cwatr.models import config as sizes
+from cwatr.models.store import from_checkpoint
 from cwatr.runtime.checkpoint import Checkpoint
 from cwatr.training import loop
 from cwatr.training.optimizer import Muon
 from cwatr.training.pipeline import train
 from cwatr.training.recipe import Schedule
+from tests.isolated import isolated
 from tests.shapes import write_shapes
+from tests.test_models import caption_of, context_of
 
 CONFIG = sizes.ModelConfig(
     sizes.BackboneConfig(grid=4, taps=(2, 3)),
@@ -22,11 +29,14 @@ CONFIG = sizes.ModelConfig(
     sizes.TaggerConfig(width=32, heads=2, queries=2),
     sizes.AttributeConfig(width=32, crop=4),
     sizes.DecoderConfig(
-        48, layers=2, hidden=64, max_tokens=9, attributes=2, regions=3, scene_grid=2
+        48, layers=2, hidden=64, max_tokens=9, attributes=2, keywords=2, regions=3, scene_grid=2
     ),
+    sizes.KeywordConfig(width=32, members=2),
 )
 SCHEDULES = {
     **dict.fromkeys(("detector", "tagger", "attributes", "decoder"), Schedule(1, 12, 5e-3)),
+    "keywords": Schedule(1, 12, 2e-2, min_steps=60),
+    "pretraining": Schedule(1, 12, 5e-3, min_steps=20),
     "self-critical": Schedule(1, 12, 1e-4, min_steps=5),
 }
 
@@ -44,10 +54,10 @@ def data(tmp_path_factory):
     return folder, files
 
 
-def run(data, out, seed=0):
+def run(data, out, seed=0, config=CONFIG, schedules=SCHEDULES):
     folder, files = data
     places = {"features": folder / "features"}
-    train(files, folder / "images", out, **places, config=CONFIG, schedules=SCHEDULES, seed=seed)
+    train(read_annotations(files), out, **places, config=config, schedules=schedules, seed=seed)
 
 
 @pytest.fixture(scope="module")
@@ -60,19 +70,20 @@ def test_it_learns_exports_and_scores(checkpoint, data, cli, tmp_path):
     status, _, err = cli("export", checkpoint, "--out", tmp_path / "bundle")
     assert (status, err.count("differs from PyTorch")) == (0, 5)
     model = ("--model", tmp_path / "bundle", "--device", "cpu", "--json")
-    scores = json.loads(cli("evaluate", *model, "--references", *data[1][:2])[1])
+    scores = json.loads(cli("evaluate", *model, "--references", *data[1][:2], "--no-java")[1])
     assert scores["bleu4"] > 85
     assert scores["ap50"] > 80
     result = json.loads(cli("caption", *model, data[0] / "images" / "1.png")[1])
     assert result["text"] == "a blue box on the floor"
     assert (result["objects"][0]["label"], result["objects"][0]["attributes"]) == ("box", ["blue"])
+    assert next(iter(result["keywords"])) == "blue"
 
 
 def test_a_killed_run_resumes_to_the_same_weights(checkpoint, data, tmp_path, monkeypatch):
     real_step, steps = Muon.step, iter(range(10**6))
 
     def step(self):
-        if next(steps) in (40, 350):  # in the detector, then in the decoder
+        if next(steps) in (40, 430):  # in the detector, then in the decoder
             raise KeyboardInterrupt
         real_step(self)
 
@@ -84,7 +95,7 @@ def test_a_killed_run_resumes_to_the_same_weights(checkpoint, data, tmp_path, mo
         with pytest.raises(KeyboardInterrupt):
             run(data, tmp_path)
     run(data, tmp_path)
-    assert next(steps) < 405 + 300  # it did not start over
+    assert next(steps) < 485 + 300  # it did not start over
     np.testing.assert_equal(Checkpoint.read(tmp_path).weights, Checkpoint.read(checkpoint).weights)
 
 
@@ -94,18 +105,92 @@ def test_other_settings_do_not_overwrite_a_run(checkpoint, data, tmp_path):
         run(data, tmp_path / "run", seed=1)
 
 
-def test_a_file_that_shares_its_name_counts_as_other_data(checkpoint, data, tmp_path):
+def test_a_changed_caption_counts_as_other_data(checkpoint, data, tmp_path):
     folder, files = data
-    namesake = tmp_path / files[0].name
-    namesake.write_text(json.dumps({"images": [], "annotations": []}))
+    changed = files[0].with_name("changed.json")
+    changed.write_text(files[0].read_text().replace("floor.", "floor!", 1))
     shutil.copytree(checkpoint, tmp_path / "run")
     with pytest.raises(ModelError, match="other data or settings"):
-        run((folder, [namesake, *files]), tmp_path / "run")
+        run((folder, [changed, *files[1:]]), tmp_path / "run")
+
+
+def test_an_scn_lstm_ensemble_runs_through_the_same_captioner(
+    checkpoint, data, cli, tmp_path, swap_module
+):
+    shutil.copytree(checkpoint, tmp_path / "run", ignore=shutil.ignore_patterns("decoder.*"))
+    config = replace(CONFIG, lstm=sizes.LstmConfig(2, width=32, factors=16, embedding=24))
+    skipped = dict.fromkeys(("pretraining", "self-critical"), Schedule(0, 1, 0))
+    run(data, tmp_path / "run", config=config, schedules=SCHEDULES | skipped)
+    assert cli("export", tmp_path / "run", "--out", tmp_path / "bundle")[0] == 0
+    captioner = Captioner.load(tmp_path / "bundle", device="cpu")
+    texts = [captioner.caption(data[0] / "images" / f"{id_}.png").text for id_ in (1, 2)]
+    # It sees the class token alone, which this cut backbone gives a colour but no shape.
+    assert [text.replace("ball", "box") for text in texts] == [
+        f"a {x} box on the floor" for x in ("blue", "green")
+    ]
+    assert captioner.beams == 5
+
+    swap_module("tensorrt", pytest.importorskip("tensorrt_rtx"))
+    from cwatr.runtime.gpu.trt_builder import build_engine
+
+    for graph in ("prefill", "step"):
+        file = captioner.bundle.graphs("fp16")[graph]
+        assert build_engine(captioner.bundle, graph, file, (1, 8), tmp_path / "timings")
+
+
+def test_every_stage_runs_in_mixed_precision(data, tmp_path, monkeypatch):
+    """On the CPU's bfloat16, which mixes types where a GPU's would."""
+    monkeypatch.setattr(loop, "mixed_precision", lambda: torch.autocast("cpu", torch.bfloat16))
+    brief = {name: replace(each, epochs=0.01, min_steps=2) for name, each in SCHEDULES.items()}
+    run(data, tmp_path, schedules=brief)
+    assert {file.stem for file in (tmp_path / "stages").iterdir()} == SCHEDULES.keys()
+    assert all(np.isfinite(x).all() for x in Checkpoint.read(tmp_path).weights.values())
+
+
+TWO_PROCESSES = """
+import sys, numpy as np, torch
+from pathlib import Path
+from cwatr.training import devices, loop, recipe
+torch.manual_seed(0)
+layer, inputs = torch.nn.Linear(16, 16), torch.randn(32, 16)
+task = loop.Task(np.ones(32), lambda items, _: iter([layer(inputs[items]).square().mean()]))
+with devices.training_device():
+    file = Path(sys.argv[1], f"{devices.processes()}.safetensors")
+    schedule = recipe.Schedule(1, 8, 1e-2, 0, 9)
+    loop.fit(layer, lambda: task, schedule, seed=0, file=file, fingerprint="")
+    np.save(file.with_name(f"{devices.rank()}-of-{devices.processes()}"), layer.weight.detach())
+"""
+
+
+def test_two_processes_take_the_steps_of_one(tmp_path):
+    (script := tmp_path / "fit.py").write_text(TWO_PROCESSES)
+    subprocess.run([sys.executable, script, tmp_path], check=True)
+    torchrun = ("-m", "torch.distributed.run", "--nproc-per-node", 2, "--master-addr", "127.0.0.1")
+    isolated(sys.executable, *torchrun, script, tmp_path, GLOO_SOCKET_IFNAME="lo")
+    alone, first, second = (np.load(tmp_path / f"{x}.npy") for x in ("0-of-1", "0-of-2", "1-of-2"))
+    np.testing.assert_equal(first, second)
+    np.testing.assert_allclose(first, alone, atol=1e-4)
+
+
+def test_fine_tuning_adds_a_word_and_a_class_and_keeps_the_rest(checkpoint, data, cli, tmp_path):
+    rows = ["file_name;caption;label;x0;y0;x1;y1"]
+    for sample in read_annotations(data[1][:2])[::3]:  # the red things
+        shutil.copy(sample.path, tmp_path)
+        box = np.multiply(sample.instances[0].box, sample.size * 2)
+        text = sample.captions[0].replace("red", "crimson")
+        rows.append(";".join([sample.file_name, text, "ruby", *map(str, box)]))
+    (tmp_path / "labels.csv").write_text("\n".join(rows))
+    assert cli("train", tmp_path, "--from", checkpoint, "--out", tmp_path / "run")[0] == 0
+    model = from_checkpoint(Checkpoint.read(tmp_path / "run")).requires_grad_(False)
+    contexts = [context_of(model, data[0] / "images" / f"{id_}.png") for id_ in (0, 1)]
+    texts = [caption_of(model, context, beams=3)[0] for context in contexts]
+    assert texts == ["a crimson ball on the floor", "a blue box on the floor"]
+    assert [model.vocabulary.classes[x.labels[0, 0]] for x in contexts] == ["ruby", "box"]
 
 
 def test_missing_pictures_and_labels_are_named_before_training(cli, tmp_path):
     captions, instances = write_shapes(tmp_path, 6)
-    assert "needs pictures with boxes" in cli("train", captions, "--out", tmp_path / "out")[2]
+    assert "English captions" in cli("train", instances, "--out", tmp_path / "out")[2]
     (tmp_path / "images" / "3.png").unlink()
     status, _, err = cli("train", captions, instances, "--out", tmp_path / "out")
     assert (status, "3.png" in err) == (1, True)

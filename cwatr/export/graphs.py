@@ -38,7 +38,7 @@ def walk(model: Model, pixels: Tensor) -> Iterator[Graph]:
     def prefill(tokens: Tensor, attribute_scores: Tensor, *found: Tensor) -> list[Tensor]:
         return decoder.prefill(model.context(Detections(*found), attribute_scores), tokens.shape[1])
 
-    state = [f"state_{index}" for index in range(1 + 2 * len(decoder.layers))]
+    state = [f"state_{index}" for index in range(len(decoder.state_axes))]
     graphs: list[tuple[str, Callable[..., Sequence[Tensor]], Sequence[str], Sequence[str]]] = [
         ("backbone", lambda pixels: [model.backbone(pixels)], ["pixels"], ["features"]),
         ("detector", model.detect, ["features", "pixels"], Detections._fields),
@@ -69,22 +69,21 @@ def trace_all(model: Model) -> dict[str, onnx.ModelProto]:
     side = model.config.backbone.side
     templates = {}
     for graph in walk(model, torch.zeros(2, side, side, 3, dtype=torch.uint8)):
-        axes = {name: _axes(name) for name in (*graph.inputs, *graph.outputs)}
+        axes = {name: _axes(name, model) for name in (*graph.inputs, *graph.outputs)}
         templates[graph.name] = trace(model, graph.call, graph.inputs, list(graph.outputs), axes)
         if graph.name == "prefill":  # a GPU backend sizes its cache from this
             slots = graph.outputs["state_0"].shape[2] - _BEAMS * model.config.decoder.max_tokens
+            slots = slots if "slots" in axes["state_0"].values() else 0
             templates[graph.name].metadata_props.add(key="context_tokens", value=str(slots))
     return templates
 
 
-def _axes(name: str) -> dict[int, str]:
+def _axes(name: str, model: Model) -> dict[int, str]:
     name = name.removeprefix(NEXT)
     if name == "position":
         return {}
-    if name == "state_0":
-        return {0: "batch", 1: "beams", 2: "slots"}
     if name.startswith("state_"):
-        return {0: "batch", 2: "slots"}
+        return model.decoder.state_axes[int(name.removeprefix("state_"))]
     if name in ("tokens", "parents", "forced", *STEP_OUTPUTS):
         return {0: "batch", 1: "beams"}
     return {0: "batch"}

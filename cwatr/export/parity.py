@@ -12,7 +12,8 @@ from cwatr.runtime.backend import NEXT, Tensors
 from cwatr.runtime.bundle import Bundle
 from cwatr.runtime.cpu import CpuGraph
 from cwatr.runtime.errors import ModelError
-from cwatr.runtime.traces import RANKED, difference, probe_pictures
+from cwatr.runtime.pictures import probe_pictures
+from cwatr.runtime.traces import RANKED, difference
 
 TOLERANCES = {"fp32": 1e-3, "fp16": 0.1, "int8-cpu": 0.5}
 

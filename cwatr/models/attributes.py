@@ -6,9 +6,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cwatr.data.english import ATTRIBUTE_GROUPS, GROUP_OF
 from cwatr.models.config import AttributeConfig, BackboneConfig
 from cwatr.models.regions import geometry, roi_crop
+from cwatr.runtime.english import ATTRIBUTE_GROUPS, GROUP_OF
 
 _ALWAYS_APPLY = ("colour", "clothing")  # everything has a colour, whether people name it or not
 _SHADES, _PARTS = 48, 3

@@ -10,6 +10,12 @@ from cwatr.models.layers import attend, merge_heads, split_heads
 _MEAN, _STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # ImageNet's, as in pretraining
 
 
+def normalize(pixels: Tensor) -> Tensor:
+    """uint8 [B, side, side, 3] -> float [B, 3, side, side]"""
+    mean, std = (torch.tensor(x, device=pixels.device) * 255 for x in (_MEAN, _STD))
+    return (pixels.float().permute(0, 3, 1, 2) - mean[:, None, None]) / std[:, None, None]
+
+
 class Embeddings(nn.Module):
     resample: Tensor
 
@@ -26,8 +32,7 @@ class Embeddings(nn.Module):
         self.register_buffer("resample", resample, persistent=False)  # [grid, trained]
 
     def forward(self, pixels: Tensor) -> Tensor:
-        mean, std = (torch.tensor(x, device=pixels.device) * 255 for x in (_MEAN, _STD))
-        image = (pixels.float().permute(0, 3, 1, 2) - mean[:, None, None]) / std[:, None, None]
+        image = normalize(pixels)
         patches = self.patch_embeddings["projection"](image).flatten(2).transpose(1, 2)
         trained = self.resample.shape[1]
         table = self.position_embeddings[0, 1:].T.unflatten(1, (trained, trained))

@@ -1,7 +1,7 @@
 """Model sizes. The defaults are those of the shipped model."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 
@@ -16,6 +16,9 @@ class BackboneConfig:
     pretrained_grid: int = 37
     grid: int = 14
     taps: tuple[int, ...] = (8, 12)  # layers whose tokens the heads read, counted from 1
+    # Given for a ResNet: the blocks in each of its stages. The repository implies them, so they
+    # stay out of the feature cache's name.
+    stages: tuple[int, ...] = field(default=(), repr=False)
 
     @property
     def side(self) -> int:
@@ -40,12 +43,31 @@ class TaggerConfig:
     width: int = 256
     heads: int = 8
     queries: int = 32
+    group: int = 0  # tags for each query; 0 is as few as will do
 
 
 @dataclass(frozen=True)
 class AttributeConfig:
     width: int = 256
     crop: int = 8  # a region's pixels are averaged to crop x crop
+
+
+@dataclass(frozen=True)
+class KeywordConfig:
+    width: int = 512
+    members: int = 1
+    idf_threshold: float = 8.5  # words with a lower IDF make up the vocabulary
+    stem: bool = True
+    binary: bool = False  # the SCN baseline: whether a caption has the word, not its TF-IDF
+
+
+@dataclass(frozen=True)
+class LstmConfig:
+    members: int = 0  # 0 leaves the captions to the CWATR decoder
+    width: int = 512
+    factors: int = 512
+    embedding: int = 300
+    dropout: float = 0.3
 
 
 @dataclass(frozen=True)
@@ -56,9 +78,11 @@ class DecoderConfig:
     hidden: int = 1024
     max_tokens: int = 21  # the end token included
     tags: int = 10
-    attributes: int = 6
+    attributes: int = 6  # 0 is the VIVO baseline
+    keywords: int = 0
     regions: int = 8
     scene_grid: int = 3
+    bert: bool = False  # BERT's layers, pretrained weights and word pieces
 
 
 @dataclass(frozen=True)
@@ -68,14 +92,16 @@ class ModelConfig:
     tagger: TaggerConfig = TaggerConfig()
     attributes: AttributeConfig = AttributeConfig()
     decoder: DecoderConfig = DecoderConfig()
+    keywords: KeywordConfig = KeywordConfig()
+    lstm: LstmConfig = LstmConfig()
 
-    @classmethod
-    def from_json(cls, parts: Mapping[str, Mapping[str, Any]]) -> "ModelConfig":
-        backbone = {**parts["backbone"], "taps": tuple(parts["backbone"]["taps"])}
-        return cls(
-            BackboneConfig(**backbone),
-            DetectorConfig(**parts["detector"]),
-            TaggerConfig(**parts["tagger"]),
-            AttributeConfig(**parts["attributes"]),
-            DecoderConfig(**parts["decoder"]),
-        )
+    def changed(self, parts: Mapping[str, Mapping[str, Any]]) -> "ModelConfig":
+        """With those fields of those parts set, as JSON gives them."""
+        changes = {
+            part: replace(
+                getattr(self, part),
+                **{name: tuple(x) if isinstance(x, list) else x for name, x in fields.items()},
+            )
+            for part, fields in parts.items()
+        }
+        return replace(self, **changes)

@@ -6,23 +6,30 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cwatr.data import english
 from cwatr.models.config import DecoderConfig
 from cwatr.models.context import Context, ContextEmbedding
+from cwatr.models.decoding import WordDecoder
 from cwatr.models.layers import HIDDEN, attend, feed_forward, merge_heads, split_heads
-from cwatr.runtime.vocabulary import END, MASK, PAD, SPECIAL_WORDS, START, UNKNOWN, Vocabulary
+from cwatr.runtime.vocabulary import MASK, Vocabulary
 
-CANDIDATES = 12  # words per beam that leave a step
+
+def _norm(width: int, wanted: bool, eps: float = 1e-12) -> nn.Module:
+    return nn.LayerNorm(width, eps) if wanted else nn.Identity()
 
 
 class Layer(nn.Module):
+    """Normalised before each half, or after it as in BERT."""
+
     def __init__(self, config: DecoderConfig) -> None:
         super().__init__()
         self.heads, width = config.heads, config.width
-        self.norm = nn.LayerNorm(width)
+        self.norm = _norm(width, not config.bert, eps=1e-5)
         self.query, self.key_value = nn.Linear(width, width), nn.Linear(width, 2 * width)
         self.output = nn.Linear(width, width)
         self.mlp = feed_forward(width, config.hidden)
+        self.after_attention, self.after_mlp = _norm(width, config.bert), _norm(width, config.bert)
+        if config.bert:
+            self.mlp[0], self.mlp[2] = nn.Identity(), nn.GELU()
 
     def remember(self, normed: Tensor) -> list[Tensor]:
         """Keys and values, each [B, heads, T, d]."""
@@ -32,34 +39,34 @@ class Layer(nn.Module):
         self, x: Tensor, normed: Tensor, key: Tensor, value: Tensor, bias: Tensor
     ) -> Tensor:
         query = split_heads(self.query(normed), self.heads)
-        x = x + self.output(merge_heads(attend(query, key, value, bias[:, None])))
-        return x + self.mlp(x)
+        mixed = merge_heads(attend(query, key, value, bias[:, None]))
+        x = self.after_attention(x + self.output(mixed))
+        return self.after_mlp(x + self.mlp(x))
 
 
-class Decoder(nn.Module):
+class Decoder(WordDecoder):
     """Context tokens see each other only. A word and the mask after it see the context and the
     words so far. Nothing looks at a mask, so masks are never cached.
 
     `memory` is a flat list: the first layer's keys, its values, the second layer's keys, ...
     """
 
-    word_kind: Tensor
-    may_follow: Tensor
-
     def __init__(self, config: DecoderConfig, channels: int, vocabulary: Vocabulary) -> None:
-        super().__init__()
+        super().__init__(vocabulary)
         self.config, width = config, config.width
         self.words = nn.Parameter(torch.randn(len(vocabulary.words), width) * 0.5)
-        self.positions = nn.Parameter(torch.randn(config.max_tokens, width) * 0.2)
+        self.positions = nn.Parameter(torch.randn(config.max_tokens + config.bert, width) * 0.2)
         self.context = ContextEmbedding(config, channels, vocabulary)
         self.borrowed = nn.Parameter(torch.randn(width) * 0.2)  # marks another picture's context
         self.layers = [Layer(config) for _ in range(config.layers)]
         self.stack = nn.ModuleList(self.layers)
         self.readout = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, width))
+        if config.bert:
+            self.readout = nn.Sequential(self.readout[1], nn.GELU(), _norm(width, True))
+        self.input_norm = _norm(width, config.bert)
         self.word_bias = nn.Parameter(torch.zeros(len(vocabulary.words)))
-        word_kind, may_follow = _grammar(vocabulary)
-        self.register_buffer("word_kind", word_kind, persistent=False)
-        self.register_buffer("may_follow", may_follow, persistent=False)
+        cached = [{0: "batch", 2: "slots"}] * 2 * config.layers
+        self.state_axes = [{0: "batch", 1: "beams", 2: "slots"}, *cached]
 
     def encode(
         self, context: Context, borrowed: Tensor | None = None
@@ -68,6 +75,7 @@ class Decoder(nn.Module):
         x, bias = self.context(context, self.words)
         if borrowed is not None:
             x = x + borrowed[:, None, None] * self.borrowed
+        x = self.input_norm(x)
         memory: list[Tensor] = []
         for layer in self.layers:
             normed = layer.norm(x)
@@ -76,28 +84,34 @@ class Decoder(nn.Module):
                 x = layer(x, normed, *memory[-2:], bias[:, None])
         return memory, bias[:, None]
 
-    def forward(self, memory: Sequence[Tensor], context_bias: Tensor, tokens: Tensor) -> Tensor:
+    def read_context(self, x: Tensor, bias: Tensor) -> Tensor:
+        """For pretraining: the last states of embedded context tokens that all see each other."""
+        x = self.input_norm(x)
+        for layer in self.layers:
+            normed = layer.norm(x)
+            x = layer(x, normed, *layer.remember(normed), bias[:, None])
+        return x
+
+    def forward(
+        self, memory: Sequence[Tensor], context_bias: Tensor, tokens: Tensor, seen: Tensor
+    ) -> Tensor:
         """Uncached: the mask's state [B, T, width] after each of `tokens` [B, T].
 
-        A row may pack several captions, each beginning with START.
+        `seen` [B, T, T] marks each token's words so far, so a row may pack several captions.
         """
-        index = torch.arange(tokens.shape[1], device=tokens.device)
-        start = torch.where(tokens == START, index, 0).cummax(1).values
-        positions = (index - start).clamp(max=self.config.max_tokens - 1)  # padding runs past it
-        seen = (index <= index[:, None]) & (index >= start[..., None])
-        bias = torch.cat([context_bias.expand(-1, len(index), -1), ~seen * HIDDEN], dim=-1)
+        positions = seen.sum(-1) - 1
+        bias = torch.cat([context_bias.expand(-1, seen.shape[1], -1), ~seen * HIDDEN], dim=-1)
         return self._read_masks(
             tokens, positions, memory, bias, lambda old, new: torch.cat([old, new], dim=2)
         )[0]
 
     def logits(self, states: Tensor) -> Tensor:
-        scale: float = self.config.width**-0.5
+        scale: float = 1 if self.config.bert else self.config.width**-0.5
         return F.linear(self.readout(states) * scale, self.words, self.word_bias)
 
     def next_word(self, states: Tensor, tokens: Tensor) -> Tensor:
-        """Log-probabilities of the word after `tokens`, without those that may never follow."""
-        rules = F.embedding(F.embedding(tokens, self.word_kind[:, None])[..., 0], self.may_follow)
-        return self.logits(states).log_softmax(-1) + rules
+        """Log-probabilities of the word after `tokens`, among those that may follow."""
+        return (self.logits(states) + self.rules(tokens)).log_softmax(-1)
 
     def prefill(self, context: Context, beams: int) -> list[Tensor]:
         """The first state: `visible` [B, beams, slots], then the memory [B, heads, slots, d].
@@ -113,7 +127,6 @@ class Decoder(nn.Module):
     def advance(
         self, tokens: Tensor, parents: Tensor, position: Tensor, state: Sequence[Tensor]
     ) -> tuple[Tensor, list[Tensor]]:
-        """Feed each beam's last word [B, beams] at `position` [1]: log-probabilities, new state."""
         visible, *memory = state
         beams, slots = tokens.shape[1], visible.shape[2]
         written = slots + (position - self.config.max_tokens) * beams
@@ -128,25 +141,6 @@ class Decoder(nn.Module):
         states, memory = self._read_masks(tokens, position, memory, visible, write)
         return self.next_word(states, tokens), [visible, *memory]
 
-    def step(
-        self,
-        tokens: Tensor,
-        parents: Tensor,
-        position: Tensor,
-        logit_bias: Tensor,
-        forced: Tensor,
-        *state: Tensor,
-    ) -> list[Tensor]:
-        """The step graph: log-probabilities and words [B, beams, CANDIDATES], then the state.
-
-        `logit_bias` is [B, words]. The last candidate is `forced` [B, beams], however unlikely.
-        """
-        log_probs, new_state = self.advance(tokens, parents, position, state)
-        log_probs = log_probs + logit_bias[:, None]
-        best = log_probs.topk(min(CANDIDATES, len(self.words)) - 1).indices
-        candidates = torch.cat([best, forced[..., None]], dim=-1)
-        return [log_probs.gather(-1, candidates), candidates, *new_state]
-
     def _read_masks(
         self,
         tokens: Tensor,
@@ -158,7 +152,8 @@ class Decoder(nn.Module):
         count = tokens.shape[1]
         words = F.embedding(tokens, self.words) + F.embedding(positions, self.positions)
         # A mask starts from the word before it; a shallow decoder has no layer to spare for that.
-        x = torch.cat([words, words + self.words[MASK]], dim=1)
+        before = F.embedding(positions + 1, self.positions) if self.config.bert else words
+        x = self.input_norm(torch.cat([words, (before + self.words[MASK]).expand_as(words)], dim=1))
         both = torch.cat([bias, bias], dim=1)
         stored: list[Tensor] = []
         for depth, layer in enumerate(self.layers):
@@ -170,19 +165,3 @@ class Decoder(nn.Module):
             else:
                 x = layer(x, normed, *stored[-2:], both)
         return x, stored
-
-
-def _grammar(vocabulary: Vocabulary) -> tuple[Tensor, Tensor]:
-    """Each word's kind [words], and for each kind a bias on the next word [kinds, words]."""
-    colours = [word for word in vocabulary.words if english.is_colour(word)]
-    rules = [
-        (colours, english.PEOPLE | english.PERSON_MODIFIERS),
-        (english.NEVER_LAST | {SPECIAL_WORDS[START]}, {SPECIAL_WORDS[END]}),
-    ]
-    kinds = torch.zeros(len(vocabulary.words), dtype=torch.long)
-    bias = torch.zeros(1 + len(rules), len(vocabulary.words))
-    for kind, (words, banned) in enumerate(rules, start=1):
-        kinds[vocabulary.encode(words)] = kind
-        bias[kind, vocabulary.encode(banned)] = HIDDEN
-    bias[:, [PAD, START, UNKNOWN, MASK]] = HIDDEN
-    return kinds, bias

@@ -7,11 +7,13 @@ from torch import Tensor, nn
 
 from cwatr.models.attributes import AttributePredictor
 from cwatr.models.backbone import Backbone
-from cwatr.models.config import ModelConfig
+from cwatr.models.config import BackboneConfig, ModelConfig
 from cwatr.models.context import REGION_FLOOR, Context, attribute_set
 from cwatr.models.cwatr import Decoder
+from cwatr.models.dae import KeywordPredictor
 from cwatr.models.detector import Detector
 from cwatr.models.regions import grid_pooling, roi_pool
+from cwatr.models.scn_lstm import ScnLstm
 from cwatr.models.tagger import Tagger
 from cwatr.runtime.vocabulary import Vocabulary
 
@@ -23,6 +25,7 @@ class Detections(NamedTuple):
     regions: Tensor  # [B, K, C]
     scene: Tensor  # [B, S, C]
     tag_scores: Tensor  # [B, tags]
+    keyword_scores: Tensor  # [B, keywords]
 
 
 class Standardize(nn.Module):
@@ -46,6 +49,14 @@ class Standardize(nn.Module):
         return torch.addcmul(-self.mean * self.gain, features, self.gain)
 
 
+def _backbone(config: BackboneConfig) -> nn.Module:
+    if not config.stages:
+        return Backbone(config)
+    from cwatr.models.resnet import ResNet  # transformers takes seconds to import
+
+    return ResNet(config)
+
+
 class Model(nn.Module):
     scene_pooling: Tensor
 
@@ -53,14 +64,21 @@ class Model(nn.Module):
         super().__init__()
         self.config, self.vocabulary = config, vocabulary
         backbone, classes = config.backbone, len(vocabulary.classes)
-        self.backbone = Backbone(backbone)
+        self.backbone = _backbone(backbone)
         self.standardize = Standardize(backbone.channels)
         self.detector = Detector(config.detector, backbone, classes)
         self.tagger = Tagger(config.tagger, backbone, len(vocabulary.tags))
         self.attributes = AttributePredictor(
             config.attributes, backbone, vocabulary.attributes, classes
         )
-        self.decoder = Decoder(config.decoder, backbone.channels, vocabulary)
+        self.decoder = (
+            ScnLstm(config.lstm, backbone.channels, vocabulary)
+            if config.lstm.members
+            else Decoder(config.decoder, backbone.channels, vocabulary)
+        )
+        keywords = len(vocabulary.keywords)
+        self.keywords = KeywordPredictor(config.keywords, backbone.channels, keywords)
+        self._described = slice(max(config.decoder.attributes, 1))  # these regions add an attribute
         pooling = grid_pooling(backbone.grid, config.decoder.scene_grid)
         self.register_buffer("scene_pooling", pooling, persistent=False)
 
@@ -69,26 +87,28 @@ class Model(nn.Module):
         boxes, scores, labels = self.detector(features, pixels)
         regions = roi_pool(features[:, 1:], boxes, self.config.backbone.grid)
         scene = self.scene_pooling @ features
-        return Detections(boxes, scores, labels, regions, scene, self.tagger(features).sigmoid())
+        tags, keywords = self.tagger(features).sigmoid(), self.keywords(features[:, :1])
+        return Detections(boxes, scores, labels, regions, scene, tags, keywords)
 
     def context(self, found: Detections, attribute_scores: Tensor) -> Context:
         sizes = self.config.decoder
         tag_scores, tags = found.tag_scores.topk(min(sizes.tags, len(self.vocabulary.tags)))
-        sure = found.scores[:, : sizes.attributes, None] >= REGION_FLOOR
+        sure = found.scores[:, self._described, None] >= REGION_FLOOR
         return Context(
             tags,
             tag_scores,
-            *attribute_set(attribute_scores[:, : sizes.attributes] * sure),
+            *attribute_set(attribute_scores[:, self._described] * sure),
             found.labels[:, : sizes.regions],
             found.scores[:, : sizes.regions],
             found.boxes[:, : sizes.regions],
             found.regions[:, : sizes.regions],
             found.scene,
+            found.keyword_scores,
         )
 
     def perceive(self, features: Tensor, pixels: Tensor) -> Context:
         """From backbone features to the decoder's context."""
         found = self.detect(features, pixels)
-        best = slice(self.config.decoder.attributes)  # only these add an attribute to the set
+        best = self._described
         regions, boxes, labels = (x[:, best] for x in (found.regions, found.boxes, found.labels))
         return self.context(found, self.attributes(regions, pixels, boxes, labels))

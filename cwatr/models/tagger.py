@@ -27,7 +27,7 @@ class Tagger(nn.Module):
         self.output = nn.Linear(width, width)
         self.mlp = feed_forward(width, 2 * width)
         self.norm = nn.LayerNorm(width)
-        group = math.ceil(tags / config.queries)
+        group = config.group or math.ceil(tags / config.queries)
         self.group_weight = nn.Parameter(torch.randn(config.queries, width, group) * 0.02)
         self.bias = nn.Parameter(torch.full((tags,), -2.0))
 

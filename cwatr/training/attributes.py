@@ -8,9 +8,9 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from cwatr.data import english
 from cwatr.models.model import Model
 from cwatr.models.regions import roi_pool
+from cwatr.runtime import english
 from cwatr.runtime.vocabulary import Vocabulary
 from cwatr.training.corpus import Corpus
 from cwatr.training.labels import LabelledBox, labelled_boxes
@@ -33,14 +33,14 @@ def task(model: Model, corpus: Corpus) -> Task:
     for batch in corpus.sweep(np.flatnonzero(counts), "regions"):
         features, pixels = corpus.load(batch)
         padded = nn.utils.rnn.pad_sequence([picture_boxes[i] for i in batch], batch_first=True)
-        real = torch.arange(padded.shape[1]) < counts[torch.from_numpy(batch), None]
+        real = torch.arange(padded.shape[1]) < counts[torch.as_tensor(batch), None]
         patches = model.standardize(features)[:, 1:]
         pooled.append(roi_pool(patches, padded, model.config.backbone.grid)[real])
         cropped.append(predictor.crops(pixels, padded)[real])
     regions, crops = torch.cat(pooled), torch.cat(cropped)
 
     def losses(items: NDArray[np.int64], _: np.random.Generator) -> Iterator[Tensor]:
-        rows = torch.from_numpy(items)[None]
+        rows = torch.as_tensor(items)[None]
         exposure = torch.empty(1, len(items), 1, 1).uniform_(0.85, 1.15)
         within, group_logits = predictor.predict(regions[rows], crops[rows] * exposure, boxes[rows])
         named = targets[rows] @ predictor.groups.T  # [1, N, groups]

@@ -6,15 +6,19 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from numpy.typing import NDArray
-from torch import Tensor, nn
+from torch import Tensor
 
-from cwatr.data import english
 from cwatr.models.context import Context
+from cwatr.models.cwatr import Decoder
+from cwatr.models.layers import HIDDEN
 from cwatr.models.model import Model
-from cwatr.runtime.vocabulary import END, PAD, START, Vocabulary
+from cwatr.runtime import english
+from cwatr.runtime.english import split_words
+from cwatr.runtime.vocabulary import Vocabulary
 from cwatr.training.contexts import Contexts, Example, borrowed_examples, own_examples
 from cwatr.training.corpus import Corpus
 from cwatr.training.loop import Task
+from cwatr.training.packing import pack
 
 _PART = 12  # examples of like length per backward pass, so that little is padding
 _MAX_PACKED = 6  # captions behind one context; attention grows with the square
@@ -23,11 +27,15 @@ _TAG_DROPOUT = 0.1
 _WORDS_PER_EXAMPLE = 25.0  # the loss's scale
 
 
-def task(model: Model, corpus: Corpus, contexts: Contexts) -> Task:
-    max_words = model.config.decoder.max_tokens - 1
+def task(model: Model, corpus: Corpus, contexts: Contexts, known_words: bool = False) -> Task:
+    """`known_words`: the decoder can already say words that these captions lack."""
+    decoder, max_words = model.decoder, model.config.decoder.max_tokens - 1
+    assert isinstance(decoder, Decoder)
+    recoloured = _RECOLOURED if decoder.config.attributes else 0
     own, own_weights = own_examples(corpus, max_words)
     borrowed, borrowed_weights = borrowed_examples(corpus, contexts, max_words)
     examples = own + borrowed
+    unsaid = _unsaid(examples, corpus.vocabulary) * (not known_words)
     lengths = np.array([sum(map(len, example.captions)) for example in examples])
 
     def losses(items: NDArray[np.int64], random: np.random.Generator) -> Iterator[Tensor]:
@@ -37,32 +45,29 @@ def task(model: Model, corpus: Corpus, contexts: Contexts) -> Task:
             context = contexts[[random.choice(example.pictures) for example in batch]]
             context.tag_scores.mul_(torch.rand_like(context.tag_scores) > _TAG_DROPOUT)
             captions = [
-                _in_step_with_context(example, context, row, corpus.vocabulary, random)
+                _in_step_with_context(example, context, row, corpus.vocabulary, recoloured, random)
                 for row, example in enumerate(batch)
             ]
-            tokens, targets = pack(captions, corpus.vocabulary)
+            packed = pack([[*map(corpus.vocabulary.encode, each)] for each in captions])
             is_borrowed = torch.tensor([example.borrowed for example in batch])
-            states = model.decoder(*model.decoder.encode(context, is_borrowed), tokens)
-            real = targets != PAD
-            logits = model.decoder.logits(states[real])
-            loss = F.cross_entropy(logits, targets[real], reduction="sum")
+            states = decoder(*decoder.encode(context, is_borrowed), packed.tokens, packed.seen)
+            logits = decoder.logits(states.flatten(0, 1)[packed.places]) + unsaid
+            loss = F.cross_entropy(logits, packed.targets, reduction="sum")
             yield loss / (len(items) * _WORDS_PER_EXAMPLE)
 
     return Task(np.concatenate([own_weights, borrowed_weights]), losses)
 
 
-def pack(
-    pictures: Sequence[Sequence[Sequence[str]]], vocabulary: Vocabulary
-) -> tuple[Tensor, Tensor]:
-    """Each picture's captions in one row: the tokens fed, and the token that follows each."""
-    encoded = [[vocabulary.encode(words) for words in captions] for captions in pictures]
-    tokens = [torch.tensor([t for caption in row for t in (START, *caption)]) for row in encoded]
-    targets = [torch.tensor([t for caption in row for t in (*caption, END)]) for row in encoded]
-    return _padded(tokens), _padded(targets)
+def _unsaid(examples: Sequence[Example], vocabulary: Vocabulary) -> Tensor:
+    """A bias that takes the names of novel objects out of the loss.
 
-
-def _padded(rows: list[Tensor]) -> Tensor:
-    return nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=PAD)
+    As no caption has them, they would be wrong everywhere, and the decoder would unlearn them.
+    """
+    said = {word for example in examples for words in example.captions for word in words}
+    names = {word for name in (*vocabulary.classes, *vocabulary.tags) for word in split_words(name)}
+    bias = torch.zeros(len(vocabulary.words))
+    bias[sorted(set(vocabulary.find(names)) - set(vocabulary.encode(said)))] = HIDDEN
+    return bias
 
 
 def _in_step_with_context(
@@ -70,6 +75,7 @@ def _in_step_with_context(
     context: Context,
     row: int,
     vocabulary: Vocabulary,
+    recoloured: float,
     random: np.random.Generator,
 ) -> list[list[str]]:
     """The example's captions. Colours may change, in them and in `context`, to match.
@@ -86,7 +92,7 @@ def _in_step_with_context(
     for slot, label in enumerate(context.labels[row, : len(slots)].tolist() if wanted else ()):
         if (name := wanted.pop(vocabulary.classes[label], None)) in names:
             slots[slot], scores[slot] = names.index(name), random.uniform(0.4, 1)
-    if random.random() > _RECOLOURED:
+    if random.random() >= recoloured:
         return captions
 
     given = [names[a] if s else "" for a, s in zip(slots.tolist(), scores.tolist(), strict=True)]

@@ -9,12 +9,12 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
-from cwatr.data import english
-from cwatr.data.coco import Sample
+from cwatr.data.phrases import clean_caption, mentions
+from cwatr.data.samples import Sample
 from cwatr.models.context import Context
 from cwatr.models.model import Model
+from cwatr.runtime import english
 from cwatr.training.corpus import Corpus
-from cwatr.training.labels import clean_caption, mentions
 
 _LENDERS = 4  # pictures that a sample without one may borrow from
 
@@ -52,7 +52,7 @@ class Contexts:
 
 def own_examples(corpus: Corpus, max_words: int) -> tuple[list[Example], NDArray[np.float64]]:
     """The captioned pictures, and how often to draw each."""
-    captions = [_captions(sample, max_words) for sample in corpus.pictures]
+    captions = [_captions(sample, corpus, max_words) for sample in corpus.pictures]
     kept = np.flatnonzero([bool(each) for each in captions])
     examples = [Example(captions[i], [i], borrowed=False, colours={}) for i in kept.tolist()]
     return examples, corpus.rarity(corpus.pictures)[kept]
@@ -62,7 +62,7 @@ def borrowed_examples(
     corpus: Corpus, contexts: Contexts, max_words: int
 ) -> tuple[list[Example], NDArray[np.float64]]:
     """Samples without a picture take the context of pictures with like boxes and tags."""
-    usable = [(text, each) for text in corpus.texts if (each := _captions(text, max_words))]
+    usable = [(text, each) for text in corpus.texts if (each := _captions(text, corpus, max_words))]
     texts = [text for text, _ in usable]
     if not texts:
         return [], np.empty(0)
@@ -72,7 +72,7 @@ def borrowed_examples(
     rareness = -tags.mean(0).clamp(min=1e-4).log()
 
     def profile(samples: Sequence[Sample], tags: Tensor) -> Tensor:
-        sizes = torch.from_numpy(corpus.class_areas(samples)) ** 0.4
+        sizes = torch.as_tensor(corpus.class_areas(samples)) ** 0.4
         return torch.cat([0.7 * F.normalize(sizes), F.normalize(tags * rareness)], dim=1)
 
     offered, wanted = profile(corpus.pictures, tags), profile(texts, corpus.tags(texts).float())
@@ -92,5 +92,6 @@ def borrowed_examples(
     return examples, (corpus.rarity(texts) - 0.8).clip(max=1.5)
 
 
-def _captions(sample: Sample, max_words: int) -> list[list[str]]:
-    return [words for words in map(clean_caption, sample.captions) if 0 < len(words) <= max_words]
+def _captions(sample: Sample, corpus: Corpus, max_words: int) -> list[list[str]]:
+    cleaned = map(clean_caption, sample.captions)
+    return [words for words in cleaned if 0 < len(corpus.vocabulary.encode(words)) <= max_words]

@@ -10,10 +10,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 from tqdm import tqdm
 
-from cwatr.data.coco import Sample
+from cwatr.data.phrases import clean_caption
+from cwatr.data.samples import Sample
+from cwatr.runtime.nouns import Nouns
 from cwatr.runtime.vocabulary import Vocabulary
 from cwatr.training.features import FeatureCache
-from cwatr.training.labels import Nouns, clean_caption
 
 _COMMON_SHARE = 0.06  # a class in fewer of the pictures than this is drawn more often
 _MAX_REPEATS = 4.0
@@ -69,4 +70,4 @@ class Corpus:
             for caption in sample.captions:
                 spans = self.nouns.spans(clean_caption(caption))
                 row[[index[name] for name, _, _ in spans if name in index]] = True
-        return torch.from_numpy(named)
+        return torch.as_tensor(named)

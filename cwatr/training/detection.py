@@ -14,6 +14,7 @@ from cwatr.training.corpus import Corpus
 from cwatr.training.loop import Task
 
 _CELLS_PER_OBJECT = 8
+_RIVAL_WEIGHT = 0.3
 _PART = 8  # pictures per backward pass: their activations stay in the processor's cache
 _OBJECTS_PER_PICTURE = 12.0  # the loss's scale
 
@@ -31,15 +32,16 @@ def task(model: Model, corpus: Corpus) -> Task:
     counts = np.bincount(np.concatenate(truths)[:, 4].astype(int), minlength=len(index))
     # AP counts every class alike, while a third of all boxes can be people.
     emphasis = torch.tensor((counts.mean() / counts.clip(min=1)) ** 0.35).clamp(max=1.5).float()
+    emphasis *= torch.tensor(counts > 0)  # a class that the data never labels may still be there
 
     def losses(items: NDArray[np.int64], _: np.random.Generator) -> Iterator[Tensor]:
         for part in np.array_split(items, max(1, len(items) // _PART)):
             features, pixels = corpus.load(pictures[part])
             logits, boxes = model.detector.dense(model.standardize(features), pixels)
-            truth = torch.from_numpy(np.concatenate([truths[item] for item in part]))
+            truth = torch.as_tensor(np.concatenate([truths[item] for item in part]))
             owners = np.repeat(np.arange(len(part)), [len(truths[item]) for item in part])
             loss = detection_loss(
-                logits, boxes, model.detector.centres, truth, torch.from_numpy(owners), emphasis
+                logits, boxes, model.detector.centres, truth, torch.as_tensor(owners), emphasis
             )
             yield loss / (len(items) * _OBJECTS_PER_PICTURE)
 
@@ -57,6 +59,10 @@ def detection_loss(
     with torch.no_grad():
         scores = logits[owners, :, labels].sigmoid()
         objects, cells, quality, share = _assign(scores, boxes[owners], centres, truth, owners)
+    if (unlabelled := emphasis == 0).any():  # such a class cannot have a labelled object's box
+        objects_at, taken = (overlap(boxes[owners], truth[:, None, :4])[0] > 0.6).nonzero().T
+        rivals = F.softplus(logits[owners[objects_at], taken][:, unlabelled])
+        loss = loss + _RIVAL_WEIGHT * rivals.sum()
     pictures, labels, wanted = owners[objects], labels[objects], truth[objects, :4]
     loss = loss - (logits[pictures, cells, labels] * quality * emphasis[labels]).sum()
 

@@ -1,7 +1,7 @@
 """The feature cache: the frozen backbone sees each picture once."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -10,16 +10,17 @@ import numpy as np
 import torch
 from filelock import FileLock
 from numpy.typing import NDArray
-from torch import Tensor
+from torch import Tensor, nn
 from tqdm import tqdm
 
-from cwatr.data.coco import Sample
+from cwatr.data.samples import Sample
 from cwatr.export.templates import trace
-from cwatr.models.backbone import Backbone
+from cwatr.models.config import BackboneConfig
 from cwatr.runtime.cpu_graphs import to_dynamic_int8
 from cwatr.runtime.graphs import fill
 from cwatr.runtime.pictures import read_frame
 from cwatr.runtime.sessions import cpu_session
+from cwatr.training.devices import mixed_precision
 
 FORMAT_VERSION = 1
 _CHUNK = 128  # pictures between two writes to disk
@@ -28,8 +29,8 @@ _CHUNK = 128  # pictures between two writes to disk
 class FeatureCache:
     """An append-only file of fixed-size records, so a kill costs the last chunk at most."""
 
-    def __init__(self, folder: Path, backbone: Backbone) -> None:
-        self.backbone, config = backbone, backbone.config
+    def __init__(self, folder: Path, backbone: nn.Module, config: BackboneConfig) -> None:
+        self._backbone, self._side = backbone, config.side
         identity = hashlib.sha256(repr(config).encode()).hexdigest()[:12]
         self.file = folder / f"features-v{FORMAT_VERSION}-{identity}.bin"
         self.record = np.dtype(
@@ -55,11 +56,16 @@ class FeatureCache:
         return [rows[key] for key in keys]
 
     def features(self, rows: NDArray[np.int64]) -> Tensor:
-        codes = torch.from_numpy(self.records["features"][rows])
-        return codes.float().mul_(torch.from_numpy(self.records["scale"][rows])[:, None])
+        codes = torch.as_tensor(self.records["features"][rows])
+        return codes.float().mul_(torch.as_tensor(self.records["scale"][rows])[:, None])
+
+    def summaries(self, rows: NDArray[np.int64]) -> Tensor:
+        """The class tokens alone, [rows, 1, C]."""
+        codes = self.records["features"][:, 0][rows]
+        return torch.as_tensor(codes * self.records["scale"][rows])[:, None]
 
     def pixels(self, rows: NDArray[np.int64]) -> Tensor:
-        return torch.from_numpy(self.records["pixels"][rows])
+        return torch.as_tensor(self.records["pixels"][rows])
 
     def _open(self) -> dict[bytes, int]:
         with self.file.open("ab") as file:
@@ -70,23 +76,13 @@ class FeatureCache:
         return {key.tobytes(): row for row, key in enumerate(self.records["key"])}
 
     def _extract(self, items: list[tuple[bytes, Sample, Path]]) -> None:
-        # The INT8 graph is faster than PyTorch, and the heads learn the noise they will meet.
-        side = self.backbone.config.side
-        example = {"pixels": torch.zeros(2, side, side, 3, dtype=torch.uint8)}
-        template = trace(self.backbone, self.backbone, example, ["features"], {"pixels": {0: "b"}})
-        weights = {name: value.numpy() for name, value in self.backbone.state_dict().items()}
-        graph = to_dynamic_int8(fill(template, weights))
-        session = cpu_session(graph.SerializeToString(), threads=1)
+        on_gpu = torch.get_default_device().type == "cuda"
+        run = self._on_gpu if on_gpu else self._on_cpu()
 
-        def encode(item: tuple[bytes, Sample, Path]) -> bytes:
-            key, sample, path = item
-            frame = read_frame(path, side)
-            sample.check_upright(frame.size)
-            features = session.run(None, {"pixels": frame.pixels[None]})[0][0]
-            scale = np.maximum(np.abs(features).max(axis=0), 1e-8) / 127
-            return np.array(
-                (key, scale, np.rint(features / scale), frame.pixels), self.record
-            ).tobytes()
+        def read(item: tuple[bytes, Sample, Path]) -> NDArray[np.uint8]:
+            frame = read_frame(item[2], self._side)
+            item[1].check_upright(frame.size)
+            return frame.pixels
 
         with (
             ThreadPoolExecutor(torch.get_num_threads()) as pool,
@@ -94,10 +90,31 @@ class FeatureCache:
             tqdm(total=len(items), desc="features", unit="picture") as progress,
         ):
             for start in range(0, len(items), _CHUNK):
-                for record in pool.map(encode, items[start : start + _CHUNK]):
-                    file.write(record)
-                    progress.update()
+                chunk = items[start : start + _CHUNK]
+                records = np.empty(len(chunk), self.record)
+                records["key"] = [key for key, _, _ in chunk]
+                records["pixels"] = pixels = np.stack([*pool.map(read, chunk)])
+                features = run(pixels) if on_gpu else np.vstack([*pool.map(run, pixels[:, None])])
+                records["scale"] = np.maximum(np.abs(features).max(axis=1), 1e-8) / 127
+                records["features"] = np.rint(features / records["scale"][:, None])
+                file.write(records.tobytes())
                 file.flush()
+                progress.update(len(chunk))
+
+    @torch.no_grad()
+    def _on_gpu(self, pixels: NDArray[np.uint8]) -> NDArray[Any]:
+        with mixed_precision():
+            features: Tensor = self._backbone(torch.as_tensor(pixels))
+        return features.float().cpu().numpy()
+
+    def _on_cpu(self) -> Callable[[NDArray[np.uint8]], NDArray[Any]]:
+        """The INT8 graph is faster than PyTorch, and the heads learn the noise they will meet."""
+        backbone = self._backbone
+        example = {"pixels": torch.zeros(2, self._side, self._side, 3, dtype=torch.uint8)}
+        template = trace(backbone, backbone, example, ["features"], {"pixels": {0: "batch"}})
+        weights = {name: value.numpy() for name, value in backbone.state_dict().items()}
+        session = cpu_session(to_dynamic_int8(fill(template, weights)).SerializeToString(), 1)
+        return lambda pixels: session.run(None, {"pixels": pixels})[0]
 
 
 def _key(path: Path) -> bytes:

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from tqdm import tqdm
 
 from cwatr.runtime.errors import ModelError
 from cwatr.runtime.files import write_atomically
+from cwatr.training.devices import average, mixed_precision, processes, rank
 from cwatr.training.optimizer import optimizers
 from cwatr.training.recipe import Schedule
 
@@ -29,6 +30,7 @@ class Task:
 
     weights: NDArray[np.float64]
     losses: Callable[[NDArray[np.int64], np.random.Generator], Iterator[Tensor]]
+    paces: Sequence[tuple[Tensor, Tensor]] = ()  # weights, and factors on their entries' steps
 
 
 def fit(
@@ -47,30 +49,34 @@ def fit(
     """
     steppers = optimizers(module, schedule.rate, schedule.weight_decay)
     done, finished = _load(file, module, steppers, fingerprint) if file.exists() else (0, False)
+    average([torch.zeros(1)])  # every process has read the file before the first writes it
     if finished:
         return
     task = prepare()
     steps = max(math.ceil(schedule.epochs * len(task.weights) / schedule.batch), schedule.min_steps)
-    order = _order(task.weights, steps * schedule.batch, seed).reshape(steps, -1)
+    batch = max(schedule.batch, 2 * processes())  # batch norm needs two items
+    order = _order(task.weights, steps * batch, seed).reshape(steps, -1)
     rates = [(group, group["lr"]) for stepper in steppers for group in stepper.param_groups]
     saved, smoothed = time.monotonic(), 0.0
     module.train()
-    with tqdm(desc=file.stem, initial=done, total=steps, unit="step", mininterval=1) as progress:
+    bar = tqdm(
+        desc=file.stem, initial=done, total=steps, unit="step", mininterval=1, disable=rank() > 0
+    )
+    with bar as progress:
         for step in range(done, steps):
-            random = np.random.default_rng([seed, step])
+            random = np.random.default_rng([seed, step, rank()])
             torch.manual_seed(int(random.integers(2**62)))
             for group, rate in rates:  # a short warm-up, a plateau, then a line down to zero
                 group["lr"] = rate * min((step + 1) / (0.02 * steps), 1, (1 - step / steps) / 0.7)
-            module.zero_grad()
-            loss = 0.0
-            for part in task.losses(order[step], random):
-                part.backward()
-                loss += part.item()
+            loss = _backward(module, task.losses(order[step, rank() :: processes()], random))
             if not math.isfinite(loss):
                 raise ModelError(f"the {file.stem} loss is {loss} at step {step}")
             nn.utils.clip_grad_norm_(module.parameters(), 5.0)
+            before = [weight.detach().clone() for weight, _ in task.paces]
             for stepper in steppers:
                 stepper.step()
+            for (weight, pace), earlier in zip(task.paces, before, strict=True):
+                weight.detach().copy_(earlier.lerp(weight.detach(), pace))
             smoothed += (loss - smoothed) * max(0.02, 1 / (1 + step - done))
             progress.set_postfix(loss=f"{smoothed:.3f}", refresh=False)
             progress.update()
@@ -78,7 +84,26 @@ def fit(
                 _save(file, module, steppers, fingerprint, step + 1, finished=False)
                 saved = time.monotonic()
     module.eval()
+    average(module.buffers())  # each process has its own batch statistics
     _save(file, module, [], fingerprint, steps, finished=True)
+
+
+def _backward(module: nn.Module, parts: Iterator[Tensor]) -> float:
+    """Set the gradients, and give the loss; both are means over the processes."""
+    module.zero_grad()
+    loss = torch.zeros(1)
+    while True:
+        with mixed_precision():  # the forward pass alone
+            part = next(parts, None)
+        if part is None:
+            break
+        part.backward()
+        loss += part.detach()
+    if processes() > 1:  # another's share of the batch may have reached a weight that ours did not
+        for weight in module.parameters():
+            weight.grad = torch.zeros_like(weight) if weight.grad is None else weight.grad
+        average([loss, *(weight.grad for weight in module.parameters() if weight.grad is not None)])
+    return loss.item()
 
 
 def _order(weights: NDArray[np.float64], count: int, seed: int) -> NDArray[np.int64]:
@@ -100,6 +125,8 @@ def _save(
     *,
     finished: bool,
 ) -> None:
+    if rank():
+        return
     tensors = {f"module/{name}": value for name, value in module.state_dict().items()}
     for number, stepper in enumerate(steppers):
         for index, state in stepper.state_dict()["state"].items():

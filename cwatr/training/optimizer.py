@@ -41,7 +41,7 @@ def optimizers(module: nn.Module, lr: float, weight_decay: float) -> list[torch.
     hidden = [
         layer.weight
         for name, layer in module.named_modules()
-        if isinstance(layer, nn.Linear) and not name.endswith("head")
+        if isinstance(layer, nn.Linear) and not name.removesuffix(".linear").endswith("head")
         if min(layer.weight.shape) >= 16
     ]
     rest = [p for p in module.parameters() if all(p is not weight for weight in hidden)]

@@ -1,123 +1,133 @@
-"""From annotation files to a checkpoint, stage by stage."""
+"""From annotations to a checkpoint, stage by stage."""
 
+import sys
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import asdict
 from functools import cache, partial
 from pathlib import Path
 
-import numpy as np
-import torch
 from filelock import FileLock, Timeout
 from torch import nn
 
-from cwatr.data.coco import find_pictures, read_annotations
+from cwatr.data.samples import Sample
 from cwatr.models.config import ModelConfig
 from cwatr.models.model import Model
-from cwatr.models.store import load_weights, to_checkpoint
-from cwatr.runtime.errors import DataError, UsageError
-from cwatr.runtime.files import digest, sha256
-from cwatr.runtime.hub import backbone_weights
-from cwatr.training import attributes, captioning, detection, reinforce, tagging
+from cwatr.models.store import to_checkpoint
+from cwatr.runtime.checkpoint import FORMAT, Checkpoint
+from cwatr.runtime.errors import UsageError
+from cwatr.runtime.files import digest
+from cwatr.training import (
+    attributes,
+    captioning,
+    detection,
+    keywords,
+    pretraining,
+    recurrent,
+    rehearsal,
+    reinforce,
+    tagging,
+)
 from cwatr.training.contexts import Contexts
-from cwatr.training.corpus import Corpus
-from cwatr.training.features import FeatureCache
-from cwatr.training.labels import build_vocabulary
+from cwatr.training.devices import first_process_first, rank, training_device
 from cwatr.training.loop import Task, fit
+from cwatr.training.preparation import Prepared, prepare
 from cwatr.training.recipe import Schedule
+
+_LOCK = "train.lock"
 
 
 def train(
-    annotations: Sequence[Path],
-    images: Path,
+    samples: Sequence[Sample],
     out: Path,
     *,
     features: Path,
     config: ModelConfig,
     schedules: Mapping[str, Schedule],
     seed: int,
+    start: Checkpoint | None = None,
 ) -> None:
-    """Write a checkpoint to `out`. The same call goes on from where a killed one stopped."""
+    """Write a checkpoint to `out`. The same call goes on from where a killed one stopped.
+
+    With `start`, that model is fine-tuned, and `config` is not used.
+    """
+    if (out / FORMAT.manifest).exists() and not (out / "stages").exists():
+        raise UsageError(
+            f"{out} holds a checkpoint that was not trained there: choose another --out"
+        )
     out.mkdir(parents=True, exist_ok=True)
-    torch.set_flush_denormal(True)  # a confident model's tiny gradients would slow a CPU tenfold
+    data = digest([_content(sample) for sample in samples])
     try:
-        with FileLock(out / "train.lock", timeout=0):
-            model, corpus = prepare(annotations, images, features, config, seed)
-            checksums = {file: sha256(file.read_bytes()) for file in annotations}
-            _run_stages(model, corpus, schedules, out, seed, sorted(checksums.values()))
-            sources = {file.name: checksum for file, checksum in checksums.items()}
+        with training_device(), nullcontext() if rank() else FileLock(out / _LOCK, timeout=0):
+            with first_process_first():
+                prepared = prepare(samples, features, config, seed, start)
+            origin = start and digest([start.provenance, start.vocabulary])
+            _run_stages(prepared, schedules, out, seed, [data, origin])
+            if rank():
+                return
             schedule = {name: asdict(each) for name, each in schedules.items()}
-            provenance = {"annotations": sources, "seed": seed, "schedules": schedule}
-            to_checkpoint(model, provenance).write(out)
+            provenance = {"data": data, "seed": seed, "schedules": schedule}
+            checkpoint = to_checkpoint(prepared.model, provenance | {"from": origin})
+            memory = rehearsal.remember(prepared.model, prepared.corpus)
+            checkpoint.weights.update(rehearsal.joined(start.weights, memory) if start else memory)
+            checkpoint.write(out)
     except Timeout as error:
         raise UsageError(f"another `cwatr train` is writing to {out}") from error
 
 
-def prepare(
-    annotations: Sequence[Path], images: Path, features: Path, config: ModelConfig, seed: int
-) -> tuple[Model, Corpus]:
-    """An untrained model with the data's vocabulary, and the data with its features cached."""
-    samples = read_annotations(annotations)
-    pictures = [sample for sample in samples if sample.file_name]
-    paths = find_pictures(pictures, images)
-    vocabulary, nouns = build_vocabulary(samples)
-    for found, need in (
-        (vocabulary.classes, 'pictures with boxes ("bbox" and "category_id")'),
-        (vocabulary.tags, "pictures with English captions"),
-        (vocabulary.attributes, 'attributes: regions that have them, or captions like "a red bus"'),
-    ):
-        if not found:
-            raise DataError(f"training needs {need}, and the annotation files have too few")
-
-    torch.manual_seed(seed)
-    model = Model(config, vocabulary).eval()
-    load_weights(model.backbone, backbone_weights(asdict(config.backbone)))
-    feature_cache = FeatureCache(features, model.backbone)
-    rows = np.array(feature_cache.add(pictures, paths))
-    model.standardize.fit(feature_cache.features(rows[:: 1 + len(rows) // 512]))
-    texts = [sample for sample in samples if not sample.file_name]
-    return model, Corpus(pictures, texts, vocabulary, nouns, feature_cache, rows)
+def _content(sample: Sample) -> str:
+    """All that training reads of a sample; moving its folder changes nothing."""
+    return digest(repr((sample.file_name, sample.captions, sample.instances, sample.regions)))
 
 
 def _run_stages(
-    model: Model,
-    corpus: Corpus,
-    schedules: Mapping[str, Schedule],
-    out: Path,
-    seed: int,
-    sources: Sequence[str],
+    prepared: Prepared, schedules: Mapping[str, Schedule], out: Path, seed: int, sources: object
 ) -> None:
+    model, corpus, tuning, kept = prepared
+    config, names = model.config, corpus.vocabulary
+    _check(model, schedules, fine_tuning=bool(tuning))
+
     def stage(name: str, module: nn.Module, task: Callable[[], Task], *inputs: object) -> str:
         """`inputs` is all else that shapes the stage: a saved one that differs is refused."""
-        settings = [sources, seed, repr(model.config.backbone), repr(schedules[name]), inputs]
-        fingerprint = digest(settings)
-        file = out / "stages" / f"{name}.safetensors"
-        fit(module, task, schedules[name], seed=seed, file=file, fingerprint=fingerprint)
+        fingerprint = digest([sources, seed, repr(config.backbone), repr(schedules[name]), inputs])
+        if name in kept:
+            print(f"cwatr: no {name} stage: {kept[name]}", file=sys.stderr)
+        elif schedules[name].epochs:
+            full = (lambda: tuning.rehearsed(name, task())) if tuning else task
+            file = out / "stages" / f"{name}.safetensors"
+            fit(module, full, schedules[name], seed=seed, file=file, fingerprint=fingerprint)
         return fingerprint
 
-    config, names = model.config, corpus.vocabulary
     heads = [
         stage(name, module, partial(trainer.task, model, corpus), repr(sizes), labels)
         for name, module, trainer, sizes, labels in (
             ("detector", model.detector, detection, config.detector, names.classes),
             ("tagger", model.tagger, tagging, config.tagger, names.tags),
             ("attributes", model.attributes, attributes, config.attributes, names.attributes),
+            ("keywords", model.keywords, keywords, config.keywords, names.keywords),
         )
     ]
     contexts = cache(lambda: Contexts(model, corpus))
-    decoder = stage(
-        "decoder",
-        model.decoder,
-        lambda: captioning.task(model, corpus, contexts()),
-        *(heads, repr(config.decoder), names.words),
-    )
-    if schedules["self-critical"].epochs:
-        before = [weight.detach().clone() for weight in model.decoder.parameters()]
-        stage(
-            "self-critical",
-            model.decoder,
-            lambda: reinforce.task(model, corpus, contexts()),
-            decoder,
-        )
-        # Halfway back gives up some of the gain in CIDEr for captions that are less generic.
-        for weight, earlier in zip(model.decoder.parameters(), before, strict=True):
-            weight.detach().lerp_(earlier, 0.5)
+
+    def on_contexts(task: Callable[..., Task]) -> Callable[[], Task]:
+        return lambda: task(model, corpus, contexts())
+
+    captions = partial(captioning.task, known_words=bool(tuning))
+    before: object = [heads, repr(config.decoder), repr(config.lstm), names.words]
+    for name, task in (
+        ("pretraining", pretraining.task),
+        ("decoder", recurrent.task if config.lstm.members else captions),
+        ("self-critical", reinforce.task),
+    ):
+        before = stage(name, model.decoder, on_contexts(task), before)
+
+
+def _check(model: Model, schedules: Mapping[str, Schedule], fine_tuning: bool) -> None:
+    lacking = {
+        "SCN-LSTM": ("pretraining", "self-critical") if model.config.lstm.members else (),
+        "fine-tuning": ("attributes", "pretraining", "self-critical") if fine_tuning else (),
+    }
+    for kind, stages in lacking.items():
+        for stage in stages:
+            if schedules[stage].epochs:
+                raise UsageError(f"{kind} has no {stage} stage: set --epochs {stage}=0")

@@ -1,21 +1,73 @@
-"""How long and how fast each stage trains. These values trained the shipped model."""
+"""Presets: a model's sizes, and how long and how fast each stage trains."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from cwatr.models.config import DecoderConfig, KeywordConfig, LstmConfig, ModelConfig
 
 
 @dataclass(frozen=True)
 class Schedule:
-    epochs: float
+    epochs: float  # 0 skips the stage
     batch: int
     rate: float
     weight_decay: float = 0.05
     min_steps: int = 100  # a few epochs over a small dataset would be too few updates
 
 
+@dataclass(frozen=True)
+class Preset:
+    config: ModelConfig
+    schedules: Mapping[str, Schedule]
+    resnet: str | None = None  # a repository on the hub, in place of the config's backbone
+
+
+# These trained the shipped model.
 SCHEDULES = {
     "detector": Schedule(epochs=3, batch=32, rate=3e-3),
     "tagger": Schedule(epochs=2, batch=128, rate=2e-3),
     "attributes": Schedule(epochs=4, batch=512, rate=3e-3, weight_decay=0.2),
+    "keywords": Schedule(epochs=6, batch=512, rate=2e-3, weight_decay=0.1),
+    "pretraining": Schedule(epochs=0, batch=64, rate=1e-3),
     "decoder": Schedule(epochs=3, batch=60, rate=2e-3, weight_decay=0.1),
-    "self-critical": Schedule(epochs=0.4, batch=32, rate=1e-4, weight_decay=0),
+    "self-critical": Schedule(epochs=1.15, batch=48, rate=1.2e-4, weight_decay=0),
+}
+_SKIPPED = Schedule(epochs=0, batch=32, rate=2e-5, weight_decay=0)
+FINE_TUNING = dict.fromkeys(SCHEDULES, _SKIPPED) | {
+    "detector": Schedule(epochs=2, batch=8, rate=1.5e-4, weight_decay=0, min_steps=120),
+    "tagger": Schedule(epochs=2, batch=16, rate=1e-4, weight_decay=0, min_steps=80),
+    "keywords": Schedule(epochs=2, batch=16, rate=1e-4, weight_decay=0, min_steps=80),
+    "decoder": Schedule(epochs=2, batch=8, rate=1e-4, weight_decay=0, min_steps=120),
+}
+
+_BERT = DecoderConfig(
+    768,
+    layers=12,
+    heads=12,
+    hidden=3072,
+    max_tokens=25,
+    tags=15,
+    attributes=15,
+    regions=48,
+    bert=True,
+)
+_CWATR = SCHEDULES | {
+    "pretraining": Schedule(epochs=5, batch=256, rate=5e-5),
+    "decoder": Schedule(epochs=10, batch=60, rate=5e-5),
+    "self-critical": _SKIPPED,
+}
+_DAE = ModelConfig(
+    keywords=KeywordConfig(2048, members=5, idf_threshold=7), lstm=LstmConfig(members=5)
+)
+_SCN_LSTM = SCHEDULES | {
+    "keywords": Schedule(epochs=100, batch=128, rate=3e-3),
+    "decoder": Schedule(epochs=20, batch=64, rate=2e-4),
+    "self-critical": _SKIPPED,
+}
+PRESETS = {
+    "default": Preset(ModelConfig(), SCHEDULES),
+    "cwatr": Preset(ModelConfig(decoder=_BERT), _CWATR),
+    "vivo": Preset(ModelConfig(decoder=replace(_BERT, attributes=0)), _CWATR),
+    "dae": Preset(_DAE, _SCN_LSTM, "microsoft/resnet-152"),
+    "scn": Preset(_DAE.changed({"keywords": {"binary": True}}), _SCN_LSTM, "microsoft/resnet-152"),
 }

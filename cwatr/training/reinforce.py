@@ -1,84 +1,125 @@
-"""Self-critical training: sample captions, and favour those with the higher CIDEr."""
+"""Self-critical training: sample captions, and favour those with the higher reward."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from cwatr.data.english import attribute_of, is_colour
 from cwatr.evaluation.captions import Cider
+from cwatr.evaluation.chair import Chair
+from cwatr.evaluation.language import attribute_words, repeats_phrase
 from cwatr.models.context import Context
 from cwatr.models.cwatr import Decoder
 from cwatr.models.model import Model
+from cwatr.runtime.english import GROUP_OF
 from cwatr.runtime.vocabulary import END, PAD, SPECIAL_WORDS, START
-from cwatr.training.captioning import pack
-from cwatr.training.contexts import Contexts, own_examples
+from cwatr.training.contexts import Contexts, Example, borrowed_examples, own_examples
 from cwatr.training.corpus import Corpus
 from cwatr.training.loop import Task
+from cwatr.training.packing import pack
 
 _SAMPLES = 5
-_PART = 16
-_TEMPERATURE = 0.8  # nearer to what beam search says than plain sampling is
-_RIGHT_COLOUR, _OTHER_COLOUR = 0.2, -0.05
+_PART = 12
+_TEMPERATURE = 0.9
+# A bonus for unlikely samples, or they soon become alike and teach nothing. Without its cap,
+# twenty random words would earn as much as a good caption.
+_ENTROPY, _MOST_NATS = 0.005, 20.0
+# For an attribute that a reference names, and for one that none does. CIDEr alone would teach
+# it to name none, as most references leave them out.
+_COLOUR, _ADJECTIVE = (0.2, -0.03), (0.12, 0.0)
+_ABSENT_OBJECT, _REPEAT = -0.25, -0.3
+_BORROWED_WEIGHT = 0.4
 _STOP = SPECIAL_WORDS[END]  # scored as a word, or "with a" would be a cheap way to end
+
+
+class Reward:
+    def __init__(self, corpus: Corpus, examples: Sequence[Example]) -> None:
+        # A lone caption would make every n-gram look rarer than it is among several.
+        most = max(len(example.captions) for example in examples)
+        self._cider = Cider(
+            [_references(e) for e in examples if 2 * len(e.captions) > min(most, 5)]
+        )
+        self._chair, self._pictures = Chair(corpus.vocabulary.classes), corpus.pictures
+
+    def __call__(self, drawn: list[list[str]], example: Example, picture: int) -> list[float]:
+        rewards = self._cider.scores([[*words, _STOP] for words in drawn], _references(example))
+        true = {name for words in example.captions for name in attribute_words(words)}
+        sample = self._pictures[picture]
+        present = self._chair.present(sample)
+        present.update(label for words in example.captions for label in self._chair.named(words))
+        for index, words in enumerate(drawn):
+            for name in sorted(set(attribute_words(words))):
+                if GROUP_OF[name] != "action":
+                    right, other = _COLOUR if GROUP_OF[name] == "colour" else _ADJECTIVE
+                    rewards[index] += right if name in true else other
+            absent = sample.boxed and not present.issuperset(self._chair.named(words))
+            rewards[index] += _ABSENT_OBJECT * absent + _REPEAT * repeats_phrase(words)
+        return rewards
 
 
 def task(model: Model, corpus: Corpus, contexts: Contexts) -> Task:
     decoder, vocabulary = model.decoder, corpus.vocabulary
-    examples, weights = own_examples(corpus, decoder.config.max_tokens - 1)
-    references = [[[*words, _STOP] for words in example.captions] for example in examples]
-    cider = Cider(references)
+    assert isinstance(decoder, Decoder)
+    own, own_weights = own_examples(corpus, decoder.config.max_tokens - 1)
+    borrowed, borrowed_weights = borrowed_examples(corpus, contexts, decoder.config.max_tokens - 1)
+    examples = own + borrowed
+    reward = Reward(corpus, examples)
 
-    def losses(items: NDArray[np.int64], _: np.random.Generator) -> Iterator[Tensor]:
+    def losses(items: NDArray[np.int64], random: np.random.Generator) -> Iterator[Tensor]:
         decoder.eval()  # dropout would make the scored model differ from the one that sampled
-        for part in np.array_split(items, max(1, len(items) // _PART)):
-            context = contexts[[examples[item].pictures[0] for item in part]]
-            drawn = [
-                [vocabulary.decode(t).split() for t in row] for row in _sample(decoder, context)
-            ]
-            rewards = torch.tensor(
-                [_rewards(cider, row, references[i]) for row, i in zip(drawn, part, strict=True)]
-            )
+        pictures = np.array([random.choice(examples[item].pictures) for item in items])
+        drawn = sample_captions(decoder, contexts[pictures], _SAMPLES)
+        by_size = np.argsort([sum(map(len, set(row))) for row in drawn], kind="stable")
+        for part in np.array_split(by_size, max(1, len(items) // _PART)):
+            context = contexts[pictures[part]]
+            packed = pack([drawn[row] for row in part])
+            states = decoder(*decoder.encode(context), packed.tokens, packed.seen).flatten(0, 1)
+            places, place_of = packed.places.unique(return_inverse=True)
+            # Exactly the distribution that was sampled. Any other has words that are never drawn,
+            # and the loss would fall without end by moving a bad caption's share to those.
+            allowed = decoder.next_word(states[places], packed.tokens.ravel()[places])
+            log_probs = (allowed.float() / _TEMPERATURE).log_softmax(-1)
+            totals = log_probs.new_zeros(len(part) * _SAMPLES)
+            # A caption cut at the length limit may have an end that the rules forbid.
+            each = log_probs[place_of, packed.targets].clamp(min=-30)
+            totals = totals.index_add(0, packed.captions, each)
+            totals = totals.reshape(-1, _SAMPLES)
+            said = [[vocabulary.decode(tokens).split() for tokens in drawn[row]] for row in part]
+            scored = [*map(reward, said, [examples[i] for i in items[part]], pictures[part])]
+            rewards = totals.new_tensor(scored) - _ENTROPY * totals.detach().clamp(min=-_MOST_NATS)
             advantages = rewards - rewards.mean(1, keepdim=True)
-            tokens, targets = pack(drawn, vocabulary)
-            real = targets != PAD
-            states = decoder(*decoder.encode(context), tokens)[real]
-            log_probs = decoder.next_word(states, tokens[real]).gather(1, targets[real][:, None])
-            advantage = advantages.gather(1, (tokens == START).cumsum(1) - 1)[real]
-            yield -(advantage * log_probs[:, 0]).sum() / (len(items) * _SAMPLES)
+            yield -(advantages * totals).sum() / (len(items) * _SAMPLES)
 
     # One reference makes a noisy reward, so pictures with several are drawn more.
-    counts = np.array([len(each) for each in references])
-    return Task(weights * (counts / counts.mean()).clip(max=3) ** 1.5, losses)
+    counts = np.array([len(example.captions) for example in examples])
+    weights = np.concatenate([own_weights, borrowed_weights * _BORROWED_WEIGHT])
+    return Task(weights * (counts / counts.mean()).clip(max=3) ** 1.2, losses)
 
 
-def _rewards(cider: Cider, drawn: list[list[str]], references: list[list[str]]) -> list[float]:
-    """CIDEr alone would teach it to name no colours, as most references leave them out."""
-    true_colours = {attribute_of(word) for words in references for word in words}
-    rewards = cider.scores([[*words, _STOP] for words in drawn], references)
-    for index, words in enumerate(drawn):
-        if colours := {attribute_of(word) for word in words if is_colour(word)}:
-            rewards[index] += _RIGHT_COLOUR if colours <= true_colours else _OTHER_COLOUR
-    return rewards
+def _references(example: Example) -> list[list[str]]:
+    return [[*words, _STOP] for words in example.captions]
 
 
 @torch.no_grad()
-def _sample(decoder: Decoder, context: Context) -> list[list[list[int]]]:
-    """[pictures, samples, tokens], each padded after its end."""
-    tokens = torch.full((len(context.tags), _SAMPLES), START)
-    own_parents = torch.arange(_SAMPLES).expand_as(tokens)
-    state = decoder.prefill(context, _SAMPLES)
-    ended = torch.zeros_like(tokens, dtype=torch.bool)
-    drawn = []
-    for position in range(decoder.config.max_tokens - 1):
-        log_probs, state = decoder.advance(tokens, own_parents, torch.tensor([position]), state)
-        shares = (log_probs / _TEMPERATURE).softmax(-1).cumsum(-1)
-        picks = torch.searchsorted(shares, torch.rand(*tokens.shape, 1) * shares[..., -1:])
-        tokens = picks[..., 0].masked_fill(ended, PAD)
-        drawn.append(tokens)
-        ended |= tokens == END
-        if ended.all():
+def sample_captions(decoder: Decoder, context: Context, count: int) -> list[list[tuple[int, ...]]]:
+    """Each picture's samples, without their end tokens."""
+    steps = decoder.config.max_tokens - 1
+    drawn = torch.full((len(context.tags), count, steps), PAD)
+    rows = torch.arange(len(drawn))
+    tokens = torch.full_like(drawn[..., 0], START)
+    state = decoder.prefill(context, count)
+    for position in torch.arange(steps):
+        parents = torch.arange(count).expand_as(tokens)
+        log_probs, state = decoder.advance(tokens, parents, position[None], state)
+        shares = (log_probs.float() / _TEMPERATURE).softmax(-1).cumsum(-1)
+        picks = torch.searchsorted(shares, torch.rand_like(shares[..., :1]) * shares[..., -1:])
+        tokens = picks[..., 0].masked_fill((tokens == END) | (tokens == PAD), PAD)
+        drawn[rows, :, position] = tokens
+        going = (tokens > END).any(1)
+        if not going.any():
             break
-    return torch.stack(drawn, dim=-1).tolist()
+        if not going.all():
+            rows, tokens, state = rows[going], tokens[going], [each[going] for each in state]
+    return [[tuple(t for t in tokens if t > END) for tokens in row] for row in drawn.tolist()]

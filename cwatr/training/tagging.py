@@ -28,7 +28,7 @@ def task(model: Model, corpus: Corpus) -> Task:
     def losses(items: NDArray[np.int64], _: np.random.Generator) -> Iterator[Tensor]:
         for part in np.array_split(items, max(1, len(items) // 32)):
             features = model.standardize(corpus.cache.features(corpus.rows[pictures[part]]))
-            loss = asymmetric_loss(model.tagger(features), targets[torch.from_numpy(part)])
+            loss = asymmetric_loss(model.tagger(features), targets[torch.as_tensor(part)])
             yield loss * len(part) / len(items)
 
     return Task(corpus.rarity(samples), losses)

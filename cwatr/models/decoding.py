@@ -1,0 +1,75 @@
+"""What both decoders share: the step graph, and the rules on which word may follow which."""
+
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from cwatr.models.context import Context
+from cwatr.models.layers import HIDDEN
+from cwatr.runtime import english
+from cwatr.runtime.vocabulary import END, MASK, PAD, SPECIAL_WORDS, START, UNKNOWN, Vocabulary
+
+CANDIDATES = 12  # words per beam that leave a step
+
+
+class WordDecoder(nn.Module):
+    word_kind: Tensor
+    may_follow: Tensor
+    state_axes: list[dict[int, str]]  # the named dimensions of each tensor of the state
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        super().__init__()
+        word_kind, may_follow = _grammar(vocabulary)
+        self.register_buffer("word_kind", word_kind, persistent=False)
+        self.register_buffer("may_follow", may_follow, persistent=False)
+
+    def prefill(self, context: Context, beams: int) -> list[Tensor]:
+        """The state before the first word."""
+        raise NotImplementedError
+
+    def advance(
+        self, tokens: Tensor, parents: Tensor, position: Tensor, state: Sequence[Tensor]
+    ) -> tuple[Tensor, list[Tensor]]:
+        """Feed each beam's last word [B, beams] at `position` [1]: log-probabilities, new state."""
+        raise NotImplementedError
+
+    def rules(self, tokens: Tensor) -> Tensor:
+        """A bias that hides the words that may never follow `tokens`."""
+        return F.embedding(F.embedding(tokens, self.word_kind[:, None])[..., 0], self.may_follow)
+
+    def step(
+        self,
+        tokens: Tensor,
+        parents: Tensor,
+        position: Tensor,
+        logit_bias: Tensor,
+        forced: Tensor,
+        *state: Tensor,
+    ) -> list[Tensor]:
+        """The step graph: log-probabilities and words [B, beams, CANDIDATES], then the state.
+
+        `logit_bias` is [B, words]. The last candidate is `forced` [B, beams], however unlikely.
+        """
+        log_probs, new_state = self.advance(tokens, parents, position, state)
+        log_probs = log_probs + logit_bias[:, None]
+        best = log_probs.topk(min(CANDIDATES, len(self.word_kind)) - 1).indices
+        candidates = torch.cat([best, forced[..., None]], dim=-1)
+        return [log_probs.gather(-1, candidates), candidates, *new_state]
+
+
+def _grammar(vocabulary: Vocabulary) -> tuple[Tensor, Tensor]:
+    """Each word's kind [words], and for each kind a bias on the next word [kinds, words]."""
+    colours = [word for word in vocabulary.words if english.is_colour(word)]
+    rules = [
+        (colours, english.PEOPLE | english.PERSON_MODIFIERS),
+        (english.NEVER_LAST | {SPECIAL_WORDS[START]}, {SPECIAL_WORDS[END]}),
+    ]
+    kinds = torch.zeros(len(vocabulary.words), dtype=torch.long)
+    bias = torch.zeros(1 + len(rules), len(vocabulary.words))
+    for kind, (words, banned) in enumerate(rules, start=1):
+        kinds[vocabulary.find(words)] = kind
+        bias[kind, vocabulary.find(banned)] = HIDDEN
+    bias[:, [PAD, START, UNKNOWN, MASK]] = HIDDEN
+    return kinds, bias

@@ -1,0 +1,112 @@
+"""Before the stages: the vocabulary, the model's first weights and the cached features."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from cwatr.data.samples import Sample, find_pictures
+from cwatr.models import bert
+from cwatr.models.config import ModelConfig
+from cwatr.models.cwatr import Decoder
+from cwatr.models.model import Model
+from cwatr.models.store import from_checkpoint, load_weights
+from cwatr.runtime.checkpoint import Checkpoint
+from cwatr.runtime.default_model import CHECKPOINT
+from cwatr.runtime.errors import DataError, UsageError
+from cwatr.runtime.hub import published_weights
+from cwatr.runtime.nouns import Nouns
+from cwatr.training.attributes import allowed_attributes
+from cwatr.training.contexts import own_examples
+from cwatr.training.corpus import Corpus
+from cwatr.training.features import FeatureCache
+from cwatr.training.finetuning import FineTuning
+from cwatr.training.growth import grow, start_new_words
+from cwatr.training.labels import labelled_boxes
+from cwatr.training.rehearsal import Rehearsal
+from cwatr.training.vocabulary import build_vocabulary, empty_vocabulary
+
+
+class Prepared(NamedTuple):
+    model: Model
+    corpus: Corpus
+    tuning: FineTuning | None
+    kept: dict[str, str]  # stages that the data cannot train, and why
+
+
+def prepare(
+    samples: Sequence[Sample],
+    features: Path,
+    config: ModelConfig,
+    seed: int,
+    start: Checkpoint | None = None,
+) -> Prepared:
+    if not any(sample.path and sample.captions for sample in samples):
+        raise DataError("training needs pictures with English captions, and the data has none")
+    find_pictures([sample for sample in samples if sample.path])
+    torch.manual_seed(seed)
+    boxed = any(sample.instances for sample in samples if sample.path)
+    if start:
+        return _fine_tuned(samples, features, start, boxed)
+
+    known = empty_vocabulary(bert.word_pieces() if config.decoder.bert else ())
+    default = Checkpoint.read(CHECKPOINT)
+    theirs = ModelConfig().changed(default.config)
+    parts = ("backbone", "detector", "attributes")
+    lent = not boxed and all(getattr(config, part) == getattr(theirs, part) for part in parts)
+    if lent:
+        names = {name: tuple(default.vocabulary[name]) for name in ("classes", "attributes")}
+        known = replace(known, **names)
+    vocabulary, nouns = build_vocabulary(samples, config.keywords, known, trained=False)
+    model = Model(config, vocabulary).eval()
+    load_weights(model.backbone, published_weights(asdict(config.backbone)))
+    if config.decoder.bert and isinstance(model.decoder, Decoder):
+        bert.load_bert(model.decoder, vocabulary)
+    corpus = cached(samples, model, nouns, features)
+    kept = {}
+    if lent:
+        for part in ("standardize", "detector", "attributes"):
+            load_weights(model.get_submodule(part), default.weights, prefix=f"{part}.")
+    else:
+        model.standardize.fit(corpus.cache.features(corpus.rows[:: 1 + len(corpus.rows) // 512]))
+    if not boxed:
+        outcome = "the default model's is used" if lent else "the model will find no objects"
+        kept = dict.fromkeys(("detector", "attributes"), f"the data has no boxes, so {outcome}")
+    elif not any(box.attributes for s in corpus.pictures for box in labelled_boxes(s, nouns)):
+        kept["attributes"] = 'no region or caption gives a box an attribute, as "a red bus" does'
+    return Prepared(model, corpus, None, kept)
+
+
+def cached(samples: Sequence[Sample], model: Model, nouns: Nouns, features: Path) -> Corpus:
+    pictures = [sample for sample in samples if sample.path]
+    cache = FeatureCache(features, model.backbone, model.config.backbone)
+    rows = np.array(cache.add(pictures, find_pictures(pictures)))
+    texts = [sample for sample in samples if not sample.path]
+    corpus = Corpus(pictures, texts, model.vocabulary, nouns, cache, rows)
+    if not own_examples(corpus, longest := model.config.decoder.max_tokens - 1)[0] and any(
+        sample.captions for sample in pictures
+    ):
+        raise DataError(
+            f"every caption is over {longest} words: raise decoder.max_tokens with --set"
+        )
+    return corpus
+
+
+def _fine_tuned(
+    samples: Sequence[Sample], features: Path, start: Checkpoint, boxed: bool
+) -> Prepared:
+    old = from_checkpoint(start).requires_grad_(False)
+    if old.config.lstm.members:
+        raise UsageError("a model with SCN-LSTM cannot be fine-tuned: train it on all the data")
+    vocabulary, nouns = build_vocabulary(samples, old.config.keywords, old.vocabulary, trained=True)
+    model, paces = grow(old, vocabulary)
+    corpus = cached(samples, model, nouns, features)
+    labelled = [box for sample in corpus.pictures for box in labelled_boxes(sample, nouns)]
+    known = len(old.vocabulary.classes)
+    model.attributes.allowed[known:] = allowed_attributes(labelled, vocabulary)[known:]
+    start_new_words(old, model, corpus)
+    tuning = FineTuning(old, model, paces, Rehearsal(start.weights, model, corpus))
+    return Prepared(model, corpus, tuning, {} if boxed else {"detector": "the data has no boxes"})
