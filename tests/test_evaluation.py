@@ -1,12 +1,20 @@
 import json
 import math
+import shutil
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from pycocoevalcap.bleu.bleu import Bleu
+from pycocoevalcap.cider.cider import Cider as TheirCider
+from pycocoevalcap.rouge.rouge import Rouge
 
-from cwatr.data.coco import read_annotations
-from cwatr.evaluation.captions import Cider, bleu
+from cwatr.data.samples import Instance, Region, Sample
+from cwatr.data.sources import read_annotations
+from cwatr.evaluation.captions import Cider, bleu, rouge_l
+from cwatr.evaluation.java import java_scores
+from cwatr.evaluation.language import dangles, repeats_phrase
+from cwatr.evaluation.report import score
 from cwatr.runtime.errors import DataError
 from tests.shapes import write_shapes
 
@@ -23,15 +31,15 @@ def test_bleu_by_hand():
 def test_cider_by_hand():
     # "a" is in every picture and weighs nothing; the unigrams then agree, one bigram of two does.
     corpus = [["a red bus".split()], ["a cat".split()]]
-    (score,) = Cider(corpus).scores(["red bus".split()], corpus[0])
-    assert score == pytest.approx(10 * math.exp(-1 / 72) * (1 + 0.5**0.5) / 4)
+    (found,) = Cider(corpus).scores(["red bus".split()], corpus[0])
+    assert found == pytest.approx(10 * math.exp(-1 / 72) * (1 + 0.5**0.5) / 4)
 
 
 @given(SENTENCES, SENTENCES)
 def test_no_caption_beats_the_reference(reference, other):
-    best, score = Cider([[reference], [["z"]]]).scores([reference, other], [reference])
+    best, worse = Cider([[reference], [["z"]]]).scores([reference, other], [reference])
     assert best == pytest.approx(10)
-    assert 0 <= score <= best + 1e-9
+    assert 0 <= worse <= best + 1e-9
     assert bleu([reference], [[reference, other]]) == pytest.approx([1] * 4)
 
 
@@ -47,7 +55,13 @@ def test_results_files_are_scored(files, cli, tmp_path, encoding):
     results += [each | {"score": 0.5} for each in boxes if each["category_id"] == 1]
     (tmp_path / "results.json").write_text(json.dumps(results), encoding)
     _, out, _ = cli(
-        "evaluate", "--results", tmp_path / "results.json", "--references", *files, "--json"
+        "evaluate",
+        "--results",
+        tmp_path / "results.json",
+        "--references",
+        *files,
+        "--json",
+        "--no-java",
     )
     scores = json.loads(out)
     assert (scores["cider"], scores["bleu4"], scores["ap50"]) == (1000, 100, 50)
@@ -89,3 +103,82 @@ def test_boxes_drawn_on_an_unrotated_picture_are_refused(files):
     sample.check_upright((96, 64))
     with pytest.raises(DataError, match=r"0\.png is 64x96 when upright.*EXIF"):
         sample.check_upright((64, 96))
+
+
+@given(
+    st.lists(
+        st.tuples(SENTENCES, st.lists(SENTENCES, min_size=1, max_size=3)), min_size=3, max_size=6
+    )
+)
+def test_metrics_agree_with_cocos_own_code(pictures):
+    candidates, truths = zip(*pictures, strict=True)
+    said = {i: [" ".join(words)] for i, words in enumerate(candidates)}
+    human = {i: [*map(" ".join, each)] for i, each in enumerate(truths)}
+    cider = Cider(truths)
+    assert [cider.scores([c], t)[0] for c, t in pictures] == pytest.approx(
+        TheirCider().compute_score(human, said)[1]
+    )
+    assert [*map(rouge_l, candidates, truths)] == pytest.approx(
+        Rouge().compute_score(human, said)[1]
+    )
+    theirs = Bleu(4).compute_score(human, said, verbose=0)[0]
+    assert bleu(candidates, truths) == pytest.approx(theirs, abs=1e-3)
+
+
+@pytest.mark.skipif(not shutil.which("java"), reason="METEOR needs Java")
+def test_meteor_runs_and_spice_downloads_nothing(capsys, monkeypatch):
+    monkeypatch.setattr("urllib.request.urlretrieve", None)
+    assert java_scores([["a", "red", "bus"]], [[["a", "red", "bus"]]]) == {"meteor": 100}
+    assert "no SPICE" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("text", "repeats", "stops_short"),
+    [
+        ("a room with a couch and a red couch", True, False),
+        ("a tennis player on a tennis court", False, False),
+        ("a table with a", False, True),
+        ("a room with the lights on", False, False),
+    ],
+)
+def test_faults_of_english(text, repeats, stops_short):
+    assert (repeats_phrase(text.split()), dangles(text.split())) == (repeats, stops_short)
+
+
+def test_chair_attributes_mentions_and_domains_by_hand():
+    box, elsewhere = (0, 0, 0.5, 0.5), (0.6, 0.6, 1, 1)
+    references = [
+        Sample("1", "a", True, ["a red bus and a man"], [Instance("bus", box)], domain="in-domain"),
+        Sample("2", "b", True, ["a cat"], [Instance("person", box), Instance("dog", box)]),
+    ]
+    references[0].regions.append(Region(box, ("Red", "parked"), ()))
+    found = Instance("bus", box, attributes=("blue", "parked", "large"))
+    said = [
+        Sample("1", None, True, ["a woman by a blue bus"], [found], mentioned=[found]),
+        Sample("2", None, True, ["two puppies on buses"], mentioned=[Instance("dog", elsewhere)]),
+    ]
+    scores = score(said, references)
+    assert (scores["chair_s"], scores["chair_i"], scores["attribute_words"]) == (50, 25, 0.5)
+    assert (scores["attribute_accuracy"], scores["attribute_accuracy_cases"]) == (50, 2)
+    assert (scores["mention_accuracy"], scores["caption_colour_accuracy"]) == (50, 0)
+    assert scores["cider_in_domain"] == pytest.approx(2 * scores["cider"], abs=0.02)
+    assert scores["rouge_l_low"] <= scores["rouge_l"] <= scores["rouge_l_high"]
+
+
+def test_the_gallery_is_worst_first_and_its_text_stays_text(files, cli, tmp_path):
+    results = json.loads(files[0].read_text())["annotations"]
+    results[4]["caption"] = "<script>alert(1)</script>"
+    (tmp_path / "results.json").write_text(json.dumps(results))
+    options = (
+        "--results",
+        tmp_path / "results.json",
+        "--gallery",
+        tmp_path / "g.html",
+        "--no-java",
+    )
+    assert cli("evaluate", "--references", *files, *options)[0] == 0
+    page = (tmp_path / "g.html").read_text()
+    assert "<script" not in page
+    assert ["&lt;script&gt;" in figure for figure in page.split("<figure>")[1:]] == [True] + [
+        False
+    ] * 5

@@ -1,7 +1,6 @@
 """Measure the INT8 graphs against FP32, and hold them to the accuracy budget."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,7 @@ from numpy.typing import NDArray
 from tqdm import tqdm
 
 from cwatr.calibration.settings import Settings
-from cwatr.data.coco import Sample
+from cwatr.data.samples import Sample
 from cwatr.evaluation.captions import bleu
 from cwatr.evaluation.report import predict, score
 from cwatr.runtime.bundle import Bundle
@@ -23,7 +22,6 @@ def measure(
     bundle: Bundle,
     held_out: Sequence[NDArray[np.uint8]],
     references: Sequence[Sample],
-    images: Path | None,
     threads: int,
 ) -> dict[str, float]:
     """The graphs that TensorRT will get are run on the CPU, which rounds where it would."""
@@ -40,8 +38,8 @@ def measure(
         features.append([backend.graphs["backbone"]({"pixels": p[None]}) for p in held_out])
         results = captioner.caption_batch(tqdm(held_out, desc=variant, unit="picture"))
         captions.append([result.text.split() for result in results])
-        if images:
-            scores = score(predict(captioner, references, images), references)
+        if references:
+            scores = score(predict(captioner, references), references)
             report |= {f"{variant}_{m}": scores[m] for m in ("cider", "ap50") if m in scores}
     exact, rounded = captions
     return report | {

@@ -17,14 +17,14 @@ from cwatr.calibration.quantize import clipping_range, only, quantize
 from cwatr.calibration.sensitivity import most_sensitive, output_error
 from cwatr.calibration.settings import FEWEST_PICTURES, Settings
 from cwatr.calibration.smoothing import smooth
-from cwatr.data.coco import Sample, find_pictures
+from cwatr.data.samples import Sample, find_pictures
 from cwatr.runtime.bundle import BUNDLE, Bundle, graph_file
+from cwatr.runtime.cores import default_threads
 from cwatr.runtime.cpu import CpuBackend
 from cwatr.runtime.errors import CwatrError, DataError, PictureError
 from cwatr.runtime.folders import expand
 from cwatr.runtime.half import to_fp16
 from cwatr.runtime.pictures import Picture, read_frame
-from cwatr.runtime.sessions import default_threads
 from cwatr.runtime.staging import write_folder
 from cwatr.runtime.traces import Call, record
 
@@ -48,11 +48,9 @@ def calibrate(
     out: Path,
     settings: Settings,
     references: Sequence[Sample] = (),
-    images: Path | None = None,
 ) -> dict[str, Any]:
     """Write `bundle` with INT8 graphs added to `out`, and give the report."""
-    if images:
-        find_pictures(references, images)
+    find_pictures(references)
     frames = _read_evenly(pictures, bundle.side, settings.pictures)
     held_out, fitted = frames[::4], [pixels for i, pixels in enumerate(frames) if i % 4]
     threads, files = default_threads(), bundle.graphs("fp32")
@@ -78,7 +76,7 @@ def calibrate(
 
     def check(staged: Path) -> None:
         candidate = Bundle.open(staged)
-        report.update(measure(candidate, held_out, references, images, threads))
+        report.update(measure(candidate, held_out, references, threads))
         if faults := over_budget(report, settings):
             raise BudgetError(faults, report)
         notes = {"settings": asdict(settings), "report": report, "layers": sensitivities}

@@ -6,12 +6,10 @@ from dataclasses import fields
 from pathlib import Path
 
 from cwatr.calibration.settings import FEWEST_PICTURES, METHODS, Settings
-from cwatr.cli.evaluate import add_references, images_folder
-from cwatr.cli.options import add_model, print_record
+from cwatr.cli.options import add_model, add_references, print_record, references_of
 from cwatr.runtime.bundle import BUNDLE
 from cwatr.runtime.default_model import with_bundle
 from cwatr.runtime.errors import UsageError
-from cwatr.runtime.staging import check_destination
 
 _NUMBERS = {
     "pictures": "the most to use, a quarter of them held out for the report",
@@ -33,26 +31,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default = getattr(Settings, name)
         flag, help_ = f"--{name.replace('_', '-')}", f"{meaning} (default: {default})"
         parser.add_argument(flag, type=type(default), default=default, metavar="N", help=help_)
-    add_references(parser, required=False)
+    add_references(parser)
     parser.add_argument("--json", action="store_true")
 
 
 def run(options: argparse.Namespace) -> int:
     from cwatr.calibration.pipeline import BudgetError, calibrate
-    from cwatr.data.coco import read_annotations
+    from cwatr.runtime.staging import check_destination
 
     settings = Settings(**{field.name: getattr(options, field.name) for field in fields(Settings)})
     if settings.pictures < FEWEST_PICTURES or not 0 <= settings.float_share <= 1:
         raise UsageError(f"--pictures is {FEWEST_PICTURES} or more, and --float-share from 0 to 1")
     check_destination(options.out, BUNDLE)
-    references = read_annotations(options.references or [])
-    images = images_folder(options.images, options.references[0]) if references else None
+    references = references_of(options)
     try:
         report = with_bundle(
             options.model,
-            lambda bundle: calibrate(
-                bundle, options.inputs, options.out, settings, references, images
-            ),
+            lambda bundle: calibrate(bundle, options.inputs, options.out, settings, references),
         )
     except BudgetError as error:
         print_record(error.report, options.json)

@@ -1,4 +1,4 @@
-"""BLEU and CIDEr-D, as the COCO caption server defines them. Scores are fractions."""
+"""BLEU, ROUGE-L and CIDEr-D, as the COCO caption server defines them. Scores are fractions."""
 
 import math
 from collections import Counter
@@ -8,28 +8,54 @@ Words = Sequence[str]
 Gram = tuple[str, ...]
 _ORDERS = range(1, 5)
 _SIGMA = 6.0  # of CIDEr-D's length penalty, in words
+_BETA = 1.2  # ROUGE-L's weight on recall
 
 
 def _grams(words: Words, order: int) -> Counter[Gram]:
     return Counter(zip(*(words[start:] for start in range(order)), strict=False))
 
 
-def bleu(candidates: Sequence[Words], references: Sequence[Sequence[Words]]) -> list[float]:
-    """Corpus BLEU-1 to BLEU-4 (Papineni et al. 2002)."""
-    matched: Counter[int] = Counter()
-    proposed: Counter[int] = Counter()
-    expected_length = 0
-    for words, truths in zip(candidates, references, strict=True):
-        expected_length += min((abs(len(t) - len(words)), len(t)) for t in truths)[1]
-        for order in _ORDERS:
-            grams, allowed = _grams(words, order), Counter[Gram]()
-            for truth in truths:
-                allowed |= _grams(truth, order)
-            matched[order] += (grams & allowed).total()
-            proposed[order] += grams.total()
-    brevity = math.exp(min(0, 1 - expected_length / max(proposed[1], 1e-9)))
-    precisions = [matched[order] / max(proposed[order], 1) for order in _ORDERS]
+def bleu_counts(words: Words, truths: Sequence[Words]) -> list[int]:
+    """Matched n-grams of each order, proposed ones, and the closest reference's length."""
+    matched, proposed = [], []
+    for order in _ORDERS:
+        grams, allowed = _grams(words, order), Counter[Gram]()
+        for truth in truths:
+            allowed |= _grams(truth, order)
+        matched.append((grams & allowed).total())
+        proposed.append(grams.total())
+    return [*matched, *proposed, min((abs(len(t) - len(words)), len(t)) for t in truths)[1]]
+
+
+def bleu_of(totals: Sequence[float]) -> list[float]:
+    """Corpus BLEU-1 to BLEU-4 (Papineni et al. 2002), from the sums of `bleu_counts`."""
+    matched, proposed, expected_length = totals[:4], totals[4:8], totals[8]
+    brevity = math.exp(min(0, 1 - expected_length / max(proposed[0], 1e-9)))
+    precisions = [right / max(total, 1) for right, total in zip(matched, proposed, strict=True)]
     return [brevity * math.prod(precisions[:order]) ** (1 / order) for order in _ORDERS]
+
+
+def bleu(candidates: Sequence[Words], references: Sequence[Sequence[Words]]) -> list[float]:
+    return bleu_of([sum(x) for x in zip(*map(bleu_counts, candidates, references), strict=True)])
+
+
+def rouge_l(words: Words, truths: Sequence[Words]) -> float:
+    """Lin 2004, from the best precision and the best recall among the references."""
+    lengths = [_common_subsequence(words, truth) for truth in truths]
+    if not any(lengths):
+        return 0.0
+    precision = max(lengths) / len(words)
+    recall = max(n / len(truth) for n, truth in zip(lengths, truths, strict=True) if n)
+    return (1 + _BETA**2) * precision * recall / (recall + _BETA**2 * precision)
+
+
+def _common_subsequence(a: Words, b: Words) -> int:
+    row = [0] * (len(b) + 1)
+    for word in a:
+        above, row = row, [0]
+        for column, other in enumerate(b):
+            row.append(above[column] + 1 if word == other else max(above[column + 1], row[-1]))
+    return row[-1]
 
 
 class Cider:

@@ -8,7 +8,7 @@ from typing import Any
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from cwatr.data.coco import Box, Instance
+from cwatr.data.samples import Box, Instance
 
 
 def average_precision(

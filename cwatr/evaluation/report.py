@@ -1,22 +1,28 @@
 """Score a model's or a results file's predictions against references."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 from tqdm import tqdm
 
-from cwatr.data.coco import Instance, Sample, find_pictures
-from cwatr.data.english import split_words
-from cwatr.evaluation.captions import Cider, bleu
+from cwatr.data.samples import Box, Instance, Sample, find_pictures
+from cwatr.evaluation import language
+from cwatr.evaluation.attributes import attribute_counts, mention_counts
+from cwatr.evaluation.captions import Cider, bleu_counts, bleu_of, rouge_l
+from cwatr.evaluation.chair import Chair, Synonyms
+from cwatr.evaluation.intervals import ratio, with_interval
 from cwatr.runtime.captioner import Captioner
+from cwatr.runtime.english import is_colour, split_words
 from cwatr.runtime.errors import DataError, PictureError
 from cwatr.runtime.results import Result
 
+Pair = tuple[Sample, Sample]  # a prediction and its references
 
-def predict(captioner: Captioner, references: Sequence[Sample], images: Path) -> list[Sample]:
-    outcomes = captioner.caption_each(find_pictures(references, images))
+
+def predict(captioner: Captioner, references: Sequence[Sample], **controls: Any) -> list[Sample]:
+    outcomes = captioner.caption_each(find_pictures(references), **controls)
     predictions = []
     for sample, outcome in zip(tqdm(references, unit="picture"), outcomes, strict=True):
         if isinstance(outcome, PictureError):
@@ -27,13 +33,21 @@ def predict(captioner: Captioner, references: Sequence[Sample], images: Path) ->
 
 
 def as_sample(result: Result, id_: str) -> Sample:
-    width, height = result.size
+    def fractions(box: Box) -> Box:
+        width, height = result.size
+        return box[0] / width, box[1] / height, box[2] / width, box[3] / height
+
     instances = [
-        Instance(found.label, (x0 / width, y0 / height, x1 / width, y1 / height), score=found.score)
-        for found in result.objects
-        for x0, y0, x1, y1 in [found.box]
+        Instance(x.label, fractions(x.box), score=x.score, attributes=tuple(x.attributes))
+        for x in result.objects
     ]
-    return Sample(id_, result.source, True, [result.text], instances)
+    mentioned = [
+        Instance(
+            x.label, fractions(x.box), attributes=tuple(language.attribute_words(x.text.split()))
+        )
+        for x in result.mentions
+    ]
+    return Sample(id_, result.source, True, [result.text], instances, mentioned=mentioned)
 
 
 def above(predictions: Sequence[Sample], min_score: float) -> list[Sample]:
@@ -43,32 +57,80 @@ def above(predictions: Sequence[Sample], min_score: float) -> list[Sample]:
     ]
 
 
-def score(predictions: Sequence[Sample], references: Sequence[Sample]) -> dict[str, float]:
-    """Every metric that the two allow, times 100 as papers print them."""
+def score(
+    predictions: Sequence[Sample], references: Sequence[Sample], synonyms: Synonyms | None = None
+) -> dict[str, float]:
+    """Every metric that the two allow. Scores and shares are times 100, as papers print them."""
     if len({sample.id for sample in references}) < len(references):
         raise DataError("the reference files give one image id to different pictures")
-    scores = caption_scores(predictions, references) | box_scores(predictions, references)
+    pairs = paired(predictions, references)
+    scores = caption_scores(captioned(pairs)) | _chair_scores(pairs, references, synonyms)
+    scores |= box_scores(predictions, references)
+    scores |= _shares(attribute_counts(pairs) | mention_counts(pairs))
     if not scores:
         raise DataError("nothing to score: the references have no captions or boxes to compare")
     return scores
 
 
-def caption_scores(predictions: Sequence[Sample], references: Sequence[Sample]) -> dict[str, float]:
-    """Over the pictures that have both a caption and references, as COCO's own code does."""
-    said = {sample.id: sample.captions[0] for sample in predictions if sample.captions}
-    scored = [sample for sample in references if sample.captions and sample.id in said]
-    if not scored:
-        return {}
-    candidates = [split_words(said[sample.id]) for sample in scored]
-    truths = [[split_words(caption) for caption in sample.captions] for sample in scored]
+def paired(predictions: Sequence[Sample], references: Sequence[Sample]) -> list[Pair]:
+    by_id = {sample.id: sample for sample in predictions}
+    return [(by_id[sample.id], sample) for sample in references if sample.id in by_id]
+
+
+def captioned(pairs: Sequence[Pair]) -> list[Pair]:
+    """Those that have both a caption and references, as COCO's own code takes them."""
+    return [(said, truth) for said, truth in pairs if said.captions and truth.captions]
+
+
+def split_pairs(pairs: Sequence[Pair]) -> tuple[list[list[str]], list[list[list[str]]]]:
+    candidates = [split_words(said.captions[0]) for said, _ in pairs]
+    return candidates, [[*map(split_words, truth.captions)] for _, truth in pairs]
+
+
+def cider_of_each(pairs: Sequence[Pair]) -> list[float]:
+    candidates, truths = split_pairs(pairs)
     cider = Cider(truths)
-    each = np.array([cider.scores([c], t)[0] for c, t in zip(candidates, truths, strict=True)])
-    random = np.random.default_rng(0)
-    resampled = [random.choice(each, len(each)).mean() for _ in range(1000)]
-    low, high = np.percentile(resampled, [2.5, 97.5]).tolist()
-    scores = {"cider": float(each.mean()), "cider_low": low, "cider_high": high}
-    scores |= {f"bleu{order}": x for order, x in enumerate(bleu(candidates, truths), start=1)}
-    return {"pictures": len(scored)} | _percent(scores)
+    return [cider.scores([c], t)[0] for c, t in zip(candidates, truths, strict=True)]
+
+
+def caption_scores(pairs: Sequence[Pair]) -> dict[str, float]:
+    if not pairs:
+        return {}
+    candidates, truths = split_pairs(pairs)
+    cider = cider_of_each(pairs)
+    scores: dict[str, float] = {"pictures": len(pairs)} | _mean("cider", cider)
+    counts = np.array([*map(bleu_counts, candidates, truths)])
+    for order in range(4):
+        scores |= with_interval(f"bleu{order + 1}", counts, lambda x, n=order: bleu_of(x)[n])  # type: ignore[misc]
+    scores |= _mean("rouge_l", [*map(rouge_l, candidates, truths)])
+    scores |= _mean("repeated_phrase", [*map(language.repeats_phrase, candidates)])
+    scores |= _mean("dangling_ending", [*map(language.dangles, candidates)])
+    for name, count in (
+        ("attribute_words", lambda words: len(language.attribute_words(words))),
+        ("colour_words", lambda words: sum(map(is_colour, words))),
+    ):
+        scores |= _mean(name, [*map(count, candidates)], scale=1)
+        human = np.mean([np.mean([*map(count, each)]) for each in truths])
+        scores[f"reference_{name}"] = round(float(human), 2)
+    for domain in sorted({truth.domain for _, truth in pairs if truth.domain}):
+        # As on nocaps' server, n-grams are weighted over the whole set.
+        own = [x for x, (_, truth) in zip(cider, pairs, strict=True) if truth.domain == domain]
+        scores |= _mean(f"cider_{'_'.join(split_words(domain))}", own)
+    return scores
+
+
+def _chair_scores(
+    pairs: Sequence[Pair], references: Sequence[Sample], synonyms: Synonyms | None
+) -> dict[str, float]:
+    chair = Chair({i.label for sample in references for i in sample.instances}, synonyms)
+    sentences, objects = [], []
+    for said, truth in captioned(pairs):
+        if truth.boxed:
+            named, present = chair.named(split_words(said.captions[0])), chair.present(truth)
+            absent = sum(label not in present for label in named)
+            sentences.append((absent > 0, 1))
+            objects.append((absent, len(named)))
+    return _shares({"chair_s": sentences, "chair_i": objects}, counted=False)
 
 
 def box_scores(predictions: Sequence[Sample], references: Sequence[Sample]) -> dict[str, float]:
@@ -83,8 +145,20 @@ def box_scores(predictions: Sequence[Sample], references: Sequence[Sample]) -> d
     ap, ap50 = average_precision(
         [found.get(sample.id, []) for sample in scored], [sample.instances for sample in scored]
     )
-    return {"boxed_pictures": len(scored)} | _percent({"ap": ap, "ap50": ap50})
+    return {"boxed_pictures": len(scored), "ap": round(100 * ap, 2), "ap50": round(100 * ap50, 2)}
 
 
-def _percent(scores: dict[str, float]) -> dict[str, float]:
-    return {name: round(100 * value, 2) for name, value in scores.items()}
+def _mean(name: str, values: Sequence[float], scale: int = 100) -> dict[str, float]:
+    return with_interval(name, np.array([(value, 1) for value in values], float), ratio, scale)
+
+
+def _shares(
+    counts: Mapping[str, Sequence[tuple[int, int]]], counted: bool = True
+) -> dict[str, float]:
+    """Each picture gives its right cases and all its cases."""
+    scores: dict[str, float] = {}
+    for name, pictures in counts.items():
+        if cases := sum(total for _, total in pictures):
+            scores |= with_interval(name, np.array(pictures, float), ratio)
+            scores |= {f"{name}_cases": cases} if counted else {}
+    return scores
