@@ -1,0 +1,6 @@
+"""Captions for a live camera."""
+
+from cwatr.robotics.frames import ENCODINGS, decode_frame
+from cwatr.robotics.stream import Stream, Update
+
+__all__ = ["ENCODINGS", "Stream", "Update", "decode_frame"]
