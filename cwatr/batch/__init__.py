@@ -1,0 +1,6 @@
+"""Caption pictures in bulk, into a folder that survives interruptions."""
+
+from cwatr.batch.job import run_batch
+from cwatr.batch.progress import Summary
+
+__all__ = ["Summary", "run_batch"]

@@ -1,0 +1,107 @@
+"""Run a job's work on Ray Data. Actors only caption: the driver lists, resumes and commits."""
+
+import os
+import pickle
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from cwatr.batch.items import Item, Shard
+from cwatr.batch.places import local_places
+from cwatr.batch.pool import Chunk, Pool
+from cwatr.runtime.errors import CwatrError, DeviceError
+
+_CPU_TASK, _GPU_TASK = 32, 1024  # loose files in a task; a shard is always one task
+_TASKS_AT_ONCE = 2048  # in one dataset, which bounds the driver's memory
+
+
+class Actor:
+    """It has a worker process like any other, so a bad picture does not kill the actor."""
+
+    def __init__(
+        self, loading: Mapping[str, Any], controls: Mapping[str, Any], cores: int, timeout: float
+    ) -> None:
+        self._pool = Pool(local_places(loading, controls, 1, cores), timeout)
+
+    def __call__(self, batch: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+        for task in batch["task"]:
+            # Whole, so that a second try repeats or replaces all of it.
+            yield {
+                "chunks": np.array([pickle.dumps([*self._pool.run(pickle.loads(task))])], object)
+            }
+
+
+class Cluster:
+    def __init__(
+        self,
+        address: str | bool,
+        loading: Mapping[str, Any],
+        controls: Mapping[str, Any],
+        workers: int | None,
+        timeout: float,
+    ) -> None:
+        os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+        import ray
+
+        self._ours = not ray.is_initialized()
+        if self._ours:
+            try:
+                ray.init(address if isinstance(address, str) else None, log_to_driver=False)
+            except ConnectionError as error:
+                raise CwatrError(f"cannot reach Ray: {error}") from error
+        resources = ray.cluster_resources()
+        gpus = 0 if loading["device"] == "cpu" else int(resources.get("GPU", 0))
+        if not gpus and loading["device"] not in ("auto", "cpu"):
+            self.close()
+            raise DeviceError("the Ray cluster has no GPU")
+        cores = loading.get("threads") or 1
+        self.workers = workers or gpus or max(1, int(resources.get("CPU", 1)) // cores)
+        if gpus:  # as many as each GPU's node can spare for decoding
+            nodes = [node["Resources"] for node in ray.nodes() if node["Resources"].get("GPU")]
+            cores = max(1, min(int(node.get("CPU", 1) / node["GPU"]) for node in nodes))
+        self._gpus, self._cores = int(gpus > 0), cores
+        loading = loading if gpus else {**loading, "device": "cpu"}
+        self._arguments = (loading, controls, cores, timeout)
+
+    def run(self, units: Iterable[Item | Shard]) -> Iterator[Chunk]:
+        import ray.data
+
+        context = ray.data.DataContext.get_current()
+        context.enable_progress_bars = context.print_on_execution_start = False
+        tasks = map(pickle.dumps, self._tasks(units))
+        while window := [{"task": task} for task in islice(tasks, _TASKS_AT_ONCE)]:
+            dataset = ray.data.from_items(window, override_num_blocks=len(window)).map_batches(
+                Actor,
+                batch_size=1,
+                # From 1, so that the job goes on when a node is lost for good.
+                compute=ray.data.ActorPoolStrategy(
+                    min_size=1, max_size=self.workers, initial_size=min(self.workers, len(window))
+                ),
+                fn_constructor_args=self._arguments,
+                num_cpus=self._cores,
+                num_gpus=self._gpus,
+            )
+            for batch in dataset.iter_batches(batch_size=None, prefetch_batches=0):
+                for chunks in batch["chunks"]:
+                    yield from pickle.loads(chunks)
+
+    def close(self) -> None:
+        import ray
+
+        if self._ours:
+            ray.shutdown()
+
+    def _tasks(self, units: Iterable[Item | Shard]) -> Iterator[list[Item] | list[Shard]]:
+        files: list[Item] = []
+        for unit in units:
+            if isinstance(unit, Shard):
+                yield [unit]
+                continue
+            files.append(unit)
+            if len(files) == (_GPU_TASK if self._gpus else _CPU_TASK):
+                yield files
+                files = []
+        if files:
+            yield files

@@ -1,0 +1,73 @@
+"""What is made from records besides the parts: .txt sidecars and a COCO results file."""
+
+import json
+import os
+import re
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+from urllib.parse import quote
+
+from cwatr.batch.items import Record, is_remote
+from cwatr.batch.keyset import KeySet
+from cwatr.batch.parts import read_part
+from cwatr.batch.progress import Summary
+from cwatr.runtime.files import atomically, sha256, write_atomically
+from cwatr.runtime.folders import SUFFIXES
+from cwatr.runtime.staging import folder_lock
+
+_SPELLINGS = [spell(suffix) for suffix in SUFFIXES for spell in (str.lower, str.upper, str.title)]
+_COCO_NAME = re.compile(r"(?:COCO_[a-z]+\d{4}_)?(\d{1,18})")
+
+
+def write_sidecars(records: Sequence[Record], out: Path, overwrite: bool, summary: Summary) -> None:
+    """Before their records are committed, so that none is missing after a kill."""
+    for record in records:
+        picture, text = Path(record["source"]), f"{record['text']}\n".encode()
+        if not picture.exists() and "\\x" in record["source"]:  # its name is not UTF-8
+            raw = re.sub(rb"\\x([89a-f].)", lambda m: bytes.fromhex(m[1].decode()), bytes(picture))
+            picture = Path(os.fsdecode(raw))
+        if "shard" in record or is_remote(record["source"]):
+            sidecar = _in_output(record, out)
+        elif _shares_its_stem(picture):
+            sidecar = picture.with_name(f"{picture.name}.txt")
+            summary.sidecars_renamed += 1
+        else:
+            sidecar = picture.with_suffix(".txt")
+        if overwrite or not os.path.lexists(sidecar):
+            write_atomically(sidecar, text)
+        elif not sidecar.is_file() or sidecar.read_bytes() != text:  # else ours, from a killed run
+            summary.sidecars_kept += 1
+
+
+def _shares_its_stem(picture: Path) -> bool:
+    stem = os.path.splitext(picture)[0]
+    others = (stem + suffix for suffix in _SPELLINGS if os.path.exists(stem + suffix))
+    return any(not os.path.samefile(other, picture) for other in others)
+
+
+def _in_output(record: Record, out: Path) -> Path:
+    """Names come from strangers' archives, so each is one escaped piece of a path."""
+    parent = record.get("shard") or record["source"].rpartition("/")[0]
+    name = quote(record["source"][len(parent) :].lstrip(":/"), safe="")
+    name = name if len(name) < 200 else f"{name[:150]}-{sha256(name.encode())[:16]}"
+    folder = (
+        out / "txt" / f"{quote(Path(parent).name, safe='')[:80]}-{sha256(parent.encode())[:12]}"
+    )
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder / f"{name}.txt"
+
+
+def write_coco_results(out: Path) -> None:
+    """From all parts. An id is the number in a COCO file's name; failing that, the source."""
+    with folder_lock(out), closing(KeySet()) as used, atomically(out / "results.json") as file:
+        separator = "["
+        for part in sorted(out.glob("part-*.jsonl")):
+            for record in read_part(part):
+                number = _COCO_NAME.fullmatch(Path(record.get("key") or record["source"]).stem)
+                unique = number and used.add(int(number[1]).to_bytes(8, "big"))
+                id_ = int(number[1]) if number and unique else record["source"]
+                entry = {"image_id": id_, "caption": record["text"], "source": record["source"]}
+                file.write(f"{separator}\n{json.dumps(entry)}".encode())
+                separator = ","
+        file.write(b"[]\n" if separator == "[" else b"\n]\n")

@@ -1,0 +1,129 @@
+"""Commit records in parts, and know which inputs already have one.
+
+A part counts from the moment that it is renamed into place. Its keys are written beside it just
+before, so that resuming need not read the records. Errors have parts of their own, which a retry
+takes its share out of. A shard that was read to its end gets a seal with its count of records, and
+is not opened again while that many are there.
+"""
+
+import time
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from cwatr.batch.folder import STATE
+from cwatr.batch.items import GROUP_BYTES, KEY_BYTES, Item, Record, Shard, key_of, owner
+from cwatr.batch.keyset import KeySet
+from cwatr.batch.parts import read_part, write_part
+from cwatr.batch.pool import Chunk
+from cwatr.batch.progress import Progress
+from cwatr.batch.shards import size_of
+from cwatr.runtime.files import write_atomically
+from cwatr.runtime.staging import folder_lock
+
+COMMIT_SECONDS, PART_RECORDS = 10.0, 10_000
+
+
+class Ledger:
+    def __init__(
+        self,
+        out: Path,
+        suffix: str,
+        share: tuple[int, int],
+        progress: Progress,
+        before_commit: Callable[[Sequence[Record]], object],
+    ) -> None:
+        self._out, self._suffix, self._progress = out, suffix, progress
+        (self._rank, self._world_size), self._before_commit = share, before_commit
+        self._recorded, self._listed, self._sealed = KeySet(), KeySet(), KeySet()
+        self._records: list[Record] = []
+        self._seals: list[bytes] = []
+        self._committed = time.monotonic()
+
+    def load(self, retry_failed: bool) -> None:
+        with folder_lock(self._out):  # another rank may be retrying too
+            for part in list(self._out.glob(f"errors-*{self._suffix}")):
+                records = list(read_part(part))
+                keys = [key for key in map(key_of, records) if self.owns(key)]
+                if not retry_failed:
+                    self._recorded.update(keys)
+                    self._progress.summary.errors += len(keys)
+                elif others := [each for each in records if not self.owns(key_of(each))]:
+                    write_part(part, others)
+                else:
+                    part.unlink()
+        for part in self._out.glob(f"part-*{self._suffix}"):
+            file = self._keys_of(part)
+            data = file.read_bytes() if file.exists() else b"".join(map(key_of, read_part(part)))
+            table = np.frombuffer(data, [("group", "<u8"), ("rest", f"V{KEY_BYTES - GROUP_BYTES}")])
+            own = table[table["group"] % np.uint64(self._world_size) == self._rank]
+            self._recorded.update(sorted(own.view(f"V{KEY_BYTES}").tolist()))
+        for file in (self._out / STATE).glob("*.seals"):
+            self._sealed.update(map(bytes.fromhex, file.read_text().split()))
+
+    def owns(self, key: bytes) -> bool:
+        return owner(key, self._world_size) == self._rank
+
+    def pending(self, units: Iterable[Item | Shard]) -> Iterator[Item | Shard]:
+        """This rank's share, each once, without what has a record."""
+        for unit in units:
+            key = unit.group if isinstance(unit, Shard) else key_of(unit.fields)
+            if not self.owns(key):
+                continue
+            if isinstance(unit, Shard):
+                if self._listed.add(key):
+                    yield from self._unfinished(unit)
+            elif key in self._recorded:
+                self._progress.skip(1, files=1)
+            elif self._listed.add(key):
+                yield unit
+
+    def _unfinished(self, shard: Shard) -> Iterator[Shard]:
+        done, size = self._recorded.starting_with(shard.group), size_of(shard.location)
+        if size and _seal(shard.end_key(size), done) in self._sealed:
+            self._progress.skip(len(done), shard_bytes=size)
+        else:
+            self._progress.skip(len(done))
+            yield Shard(shard.location, done)
+
+    def add(self, chunk: Chunk) -> None:
+        """A record that is there already, as after Ray's second try at a task, is dropped."""
+        new = [record for record in chunk.records if self._recorded.add(key_of(record))]
+        self._records += new
+        self._progress.advance(new, chunk)
+        self._seals += [_seal(x, self._recorded.starting_with(x[:GROUP_BYTES])) for x in chunk.ends]
+        if (
+            len(self._records) >= PART_RECORDS
+            or time.monotonic() - self._committed > COMMIT_SECONDS
+        ):
+            self.commit()
+
+    def commit(self) -> None:
+        records, seals, self._records, self._seals = self._records, self._seals, [], []
+        name = (
+            f"{time.strftime('%Y%m%dT%H%M%S', time.gmtime())}-{uuid.uuid4().hex[:12]}{self._suffix}"
+        )
+        if results := [record for record in records if "error" not in record]:
+            self._before_commit(results)
+            part = self._out / f"part-{name}"
+            write_atomically(self._keys_of(part), b"".join(map(key_of, results)))
+            write_part(part, results)
+        if errors := [record for record in records if "error" in record]:
+            write_part(self._out / f"errors-{name}", errors)
+        if seals:
+            file = (self._out / STATE / name).with_suffix(".seals")
+            write_atomically(file, "\n".join(seal.hex() for seal in seals).encode())
+        self._committed = time.monotonic()
+
+    def close(self) -> None:
+        for keys in (self._recorded, self._listed, self._sealed):
+            keys.close()
+
+    def _keys_of(self, part: Path) -> Path:
+        return self._out / STATE / f"{part.stem}.keys"
+
+
+def _seal(end: bytes, keys: frozenset[bytes]) -> bytes:
+    return end + len(keys).to_bytes(8, "little")

@@ -1,0 +1,130 @@
+"""A worker process: reads, decodes and captions chunks of items, which come pickled on stdin."""
+
+import os
+import pickle
+import re
+import signal
+import sys
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import IO, Any, NamedTuple
+
+from cwatr.batch.items import Item, Record, cause_of, failed, is_remote, open_location
+from cwatr.runtime.captioner import Captioner
+from cwatr.runtime.errors import CwatrError, DeviceError, PictureError
+from cwatr.runtime.pictures import Frame, read_frame
+from cwatr.runtime.results import Result
+
+CHUNKS_AT_ONCE = 2  # one is decoded while the other is captioned
+_FETCHERS = 16
+_OUT_OF_MEMORY = re.compile("out of memory|GPU memory|failed to allocate", re.IGNORECASE)
+
+
+class Setup(NamedTuple):
+    loading: Mapping[str, Any]  # for `Captioner.load`
+    controls: Mapping[str, Any]
+    decoders: int
+
+
+class Done(NamedTuple):
+    records: list[Record]
+    inference_seconds: float
+
+
+class Engine:
+    def __init__(self, setup: Setup) -> None:
+        self._captioner = Captioner.load(**setup.loading)
+        self._captioner.warm_up()
+        self._request = self._captioner.request(**setup.controls)
+        self.batch_size = self._captioner.batch_size
+        self._fetchers, self._decoders = (
+            ThreadPoolExecutor(_FETCHERS),
+            ThreadPoolExecutor(setup.decoders),
+        )
+        self._inference = threading.Lock()
+        # A CPU worker shares its core with its decoder, so the wall clock would count both.
+        alone = self._captioner.device == "cpu" and self._captioner.threads == 1
+        self._clock = time.thread_time if alone else time.perf_counter
+
+    def __call__(self, items: Sequence[Item]) -> Done:
+        read = list(self._decoders.map(self._decode, self._fetchers.map(_fetch, items)))
+        frames, results = [each for each in read if isinstance(each, Frame)], list[Result]()
+        with self._inference:
+            start = self._clock()
+            while len(results) < len(frames):
+                results += self._caption(frames[len(results) :][: self.batch_size])
+            seconds = self._clock() - start
+        answers = (result.to_dict() for result in results)
+        records = [
+            next(answers) | item.fields if isinstance(each, Frame) else each
+            for item, each in zip(items, read, strict=True)
+        ]
+        return Done(records, seconds)
+
+    def _decode(self, item: Item) -> Frame | Record:
+        try:
+            if item.content is not None:
+                return read_frame(item.content, self._captioner.bundle.side)
+        except PictureError as error:
+            return failed(item.fields, error.cause).fields
+        return item.fields
+
+    def _caption(self, frames: Sequence[Frame]) -> list[Result]:
+        """Nothing, and smaller batches from now on, if the GPU is out of memory."""
+        try:
+            return self._captioner.answer(frames, self._request)
+        except DeviceError as error:
+            if len(frames) == 1 or not _OUT_OF_MEMORY.search(str(error)):
+                raise
+        self.batch_size = len(frames) // 2
+        print(f"cwatr: out of GPU memory, so batches are now {self.batch_size}", file=sys.stderr)
+        return []
+
+
+def _fetch(item: Item) -> Item:
+    if not (isinstance(item.content, str) and is_remote(item.content)):
+        return item
+    try:
+        with open_location(item.content) as file:
+            return Item(item.fields, file.read())
+    except ImportError as error:
+        raise CwatrError(f"{item.fields['source']}: {error}") from error
+    except Exception as error:  # each file system has its own
+        return failed(item.fields, cause_of(error))
+
+
+def serve(requests: IO[bytes], replies: IO[bytes]) -> None:
+    """A request is (number, setup or items), and its reply is (number, outcome or error)."""
+    writing, engine = threading.Lock(), None
+
+    def handle(number: int, request: Any) -> None:
+        nonlocal engine
+        outcome: object
+        try:
+            if engine:
+                outcome = engine(request)
+            else:
+                engine = Engine(request)
+                outcome = engine.batch_size
+        except Exception as error:
+            ours = isinstance(error, CwatrError)
+            outcome = error if ours else RuntimeError(f"{type(error).__name__}: {error}")
+        with writing:
+            pickle.dump((number, outcome), replies)
+            replies.flush()
+
+    handlers = ThreadPoolExecutor(CHUNKS_AT_ONCE)
+    while True:
+        handlers.submit(handle, *pickle.load(requests))
+
+
+def main() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the job decides what Ctrl-C means
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # a library that prints must not garble the replies
+    try:
+        serve(sys.stdin.buffer, replies)
+    except (EOFError, pickle.UnpicklingError):  # the job has ended, or was killed
+        os._exit(0)  # without waiting for a thread that hangs

@@ -1,0 +1,61 @@
+"""Caption folders, lists or shards in bulk. Run the same command again to resume."""
+
+import argparse
+import signal
+import sys
+from dataclasses import asdict
+
+from cwatr.cli.options import add_controls, add_runtime, controls_of, loading_of, print_record
+from cwatr.runtime.errors import UsageError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "inputs",
+        nargs="+",
+        metavar="INPUT",
+        help="a folder, glob, .txt list, .tar, .parquet or URL",
+    )
+    add("--out", required=True, metavar="DIR")
+    add("--format", choices=("jsonl", "parquet", "coco", "txt"), default="jsonl")
+    add(
+        "--overwrite-sidecars", action="store_true", help="with --format txt, replace existing ones"
+    )
+    add("--retry-failed", action="store_true", help="try the inputs with errors again")
+    add("--workers", type=int, metavar="N", help="default: one for each GPU, or for each core")
+    add("--rank", type=int, metavar="N", help="this job's share, from 0")
+    add("--world-size", type=int, metavar="N", help="the number of shares")
+    add("--ray", nargs="?", const=True, default=False, metavar="ADDRESS", help="run on Ray Data")
+    add("--timeout", type=float, metavar="SECONDS", help="for a picture that hangs (default: 60)")
+    add("--json", action="store_true", help="print the summary as JSON")
+    add_controls(parser)
+    add_runtime(parser)
+
+
+def run(options: argparse.Namespace) -> int:
+    from cwatr.batch import run_batch
+
+    if (options.rank is None) != (options.world_size is None):
+        raise UsageError("give --rank and --world-size together")
+    names = "format overwrite_sidecars retry_failed workers rank world_size ray timeout".split()
+    given = {name: value for name in names if (value := getattr(options, name)) is not None}
+    # Slurm and Kubernetes ask before they kill, which is time enough to commit.
+    previous = signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
+    try:
+        summary = run_batch(
+            options.inputs, options.out, **given, **loading_of(options), **controls_of(options)
+        )
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+    shown = {
+        k: v for k, v in asdict(summary).items() if options.format == "txt" or "sidecars" not in k
+    }
+    print_record(shown, options.json)
+    if summary.errors:
+        where = f"{options.out}/errors-*"
+        print(
+            f"cwatr: {summary.errors} failed (see {where}); --retry-failed tries again",
+            file=sys.stderr,
+        )
+    return 1 if summary.errors else 0
