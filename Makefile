@@ -1,14 +1,23 @@
 PYTHON ?= python3
+# JetPack 6's Python. Without one on the PATH, conda-forge's is installed into .venv-python310.
+PYTHON310 ?= $(shell python3.10 -c "import sys; print(sys.executable)" 2>/dev/null)
 # The release that the shipped graph templates were traced with.
 TORCH = torch==2.13.0
+RUNTIME_TESTS = bundle captioner controls frames pictures search stream
 
-.PHONY: demo test lint
+.PHONY: demo test test-python310 test-ros lint
 
 demo: .venv-demo/.ready
 	.venv-demo/bin/python examples/demo.py demo
 
 test: .venv/.ready
 	.venv/bin/python -m pytest
+
+test-python310: .venv-numpy1/.ready
+	.venv-numpy1/bin/python -m pytest $(RUNTIME_TESTS:%=tests/test_%.py)
+
+test-ros: .venv-ros/.ready
+	.venv-ros/bin/python -m pytest -m ros tests/test_ros.py
 
 lint: .venv/.ready
 	.venv/bin/ruff check .
@@ -23,5 +32,18 @@ lint: .venv/.ready
 
 .venv/.ready: pyproject.toml
 	$(PYTHON) -m venv .venv
-	.venv/bin/pip install --quiet $(TORCH) --editable ".[cpu,dev]"
+	.venv/bin/pip install --quiet --no-compile $(TORCH) --editable ".[cpu,dev]"
+	touch $@
+
+.venv-numpy1/.ready: pyproject.toml
+	$(if $(PYTHON310),,micromamba create --yes --quiet --prefix $(CURDIR)/.venv-python310 --channel conda-forge python=3.10)
+	$(or $(PYTHON310),.venv-python310/bin/python) -m venv .venv-numpy1
+	.venv-numpy1/bin/pip install --quiet --no-compile --editable ".[cpu,video]" "numpy==1.26.*" hypothesis pytest scikit-image
+	touch $@
+
+# Community builds of ROS 2, for this test only. They hook every Python start, so they live apart.
+.venv-ros/.ready: pyproject.toml
+	$(PYTHON) -m venv .venv-ros
+	.venv-ros/bin/pip install --quiet --no-compile --editable ".[cpu]" hypothesis pytest \
+		ros-rclpy ros-rmw-fastrtps-cpp ros-diagnostic-msgs ros-sensor-msgs ros-std-msgs
 	touch $@

@@ -7,11 +7,29 @@ import sys
 from collections.abc import Sequence
 
 from cwatr import __version__
-from cwatr.cli import build, calibrate, caption, doctor, evaluate, export, train
+from cwatr.cli import (
+    batch,
+    bench,
+    build,
+    calibrate,
+    caption,
+    doctor,
+    evaluate,
+    export,
+    stream,
+    train,
+)
 from cwatr.runtime.errors import CwatrError, UsageError
 
-_COMMANDS = (caption, evaluate, train, export, calibrate, build, doctor)
-_EXTRA_OF = {"torch": "train", "onnxscript": "train", "onnx_ir": "train", "pycocotools": "eval"}
+_COMMANDS = (caption, batch, stream, bench, evaluate, train, export, calibrate, build, doctor)
+_EXTRA_OF = {
+    **dict.fromkeys(("torch", "onnxscript", "onnx_ir", "scipy", "nltk", "transformers"), "train"),
+    **dict.fromkeys(("fsspec", "pyarrow"), "batch"),
+    "av": "video",
+    "matplotlib": "bench",
+    "pycocotools": "eval",
+    "ray": "ray",
+}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -26,9 +44,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         module.add_arguments(command)
         command.set_defaults(run=module.run)
     options = parser.parse_args(arguments)
-    if isinstance(
-        sys.stdout, io.TextIOWrapper
-    ):  # a file's name may not fit the terminal's encoding
+    # A file's name may not fit the terminal's encoding.
+    if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
 
     try:
