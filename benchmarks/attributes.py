@@ -15,8 +15,8 @@ import numpy as np
 import torch
 
 from cwatr import Captioner
-from cwatr.data.coco import Sample, read_annotations
-from cwatr.data.english import COLOURS, attribute_of, is_colour, is_person, split_words
+from cwatr.data.samples import Sample
+from cwatr.data.sources import read_annotations
 from cwatr.models.model import Detections, Model
 from cwatr.models.regions import roi_pool
 from cwatr.models.store import from_checkpoint
@@ -25,8 +25,11 @@ from cwatr.runtime.bundle import Bundle
 from cwatr.runtime.checkpoint import Checkpoint
 from cwatr.runtime.cpu import CpuBackend, CpuRun
 from cwatr.runtime.default_model import CHECKPOINT
+from cwatr.runtime.detail import DEFAULT_DETAIL
+from cwatr.runtime.english import COLOURS, attribute_of, is_colour, is_person, split_words
 from cwatr.runtime.pictures import read_frame
-from cwatr.runtime.search import DEFAULT_BEAMS, Search
+from cwatr.runtime.search import Rules, Search
+from cwatr.runtime.word_bias import WordBias
 
 SWAPS = ("red", "blue", "green", "yellow")
 
@@ -68,6 +71,7 @@ def colour_swaps(
 ) -> dict[str, float]:
     """Where a caption names a colour of its context, exchange that for another in the context."""
     names, search = bundle.vocabulary.attributes, Search(bundle.vocabulary, bundle.max_tokens)
+    bias = WordBias(bundle.vocabulary)
 
     def caption(seen: Tensors, swap: dict[str, str]) -> list[str]:
         order = [" ".join(swap.get(word, word) for word in name.split()) for name in names]
@@ -75,8 +79,9 @@ def colour_swaps(
         scores = seen["attribute_scores"][..., [names.index(name) for name in order]]
         graphs = dict.fromkeys(("backbone", "detector"), lambda _: seen)
         graphs["attributes"] = lambda _: {"attribute_scores": scores}
-        run = CpuRun(backend.graphs | graphs, seen["pixels"], DEFAULT_BEAMS)
-        return bundle.vocabulary.decode(search(run, 1, DEFAULT_BEAMS)[0].tokens).split()
+        run = CpuRun(backend.graphs | graphs, seen["pixels"])
+        found = search(run, 1, Rules(), bias(run.seen, 1, DEFAULT_DETAIL))
+        return bundle.vocabulary.decode(found[0][0].tokens).split()
 
     def in_context(seen: Tensors, colour: str) -> bool:
         found = Detections(*(torch.from_numpy(seen[name]) for name in Detections._fields))
@@ -87,7 +92,7 @@ def colour_swaps(
     followed, coloured = [], 0
     for number, sample in enumerate(samples):
         pixels = read_frame(images / str(sample.file_name), bundle.side).pixels[None]
-        seen = CpuRun(backend.graphs, pixels, DEFAULT_BEAMS).seen
+        seen = CpuRun(backend.graphs, pixels).seen
         if said := [str(attribute_of(word)) for word in caption(seen, {}) if is_colour(word)]:
             coloured += 1
             if not in_context(seen, said[0]):  # "a lush green field" has no box

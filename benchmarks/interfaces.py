@@ -1,0 +1,169 @@
+"""Time what users call, on small and large inputs. Run it on an otherwise idle Linux machine.
+
+python benchmarks/interfaces.py {inputs,batch,million,stream}... --pictures FOLDER
+"""
+
+import argparse
+import itertools
+import json
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import psutil
+from PIL import Image
+from tabulate import tabulate
+
+from cwatr import Captioner
+from cwatr.batch.items import key_of
+from cwatr.robotics import Stream, decode_frame
+from cwatr.runtime.folders import expand
+from cwatr.runtime.pictures import read_frame
+
+
+def milliseconds(call):
+    start = time.perf_counter()
+    call()
+    return (time.perf_counter() - start) * 1e3
+
+
+def cwatr(*arguments):
+    """Runs the command: its output, its seconds, and the peak megabytes of it and its workers."""
+    command = [sys.executable, "-m", "cwatr", *map(str, arguments)]
+    start, peak = time.perf_counter(), 0
+    with psutil.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
+        while True:
+            try:
+                process.wait(0.5)
+                return process.stdout.read(), time.perf_counter() - start, round(peak / 1e6)
+            except psutil.TimeoutExpired:
+                peak = max(peak, sum(x.memory_info().rss for x in [process, *process.children()]))
+
+
+def inputs(paths, scratch):
+    """One photograph at each size, with a sensor's grain so that it compresses as a real one."""
+    captioner, photo = Captioner.load(device="cpu"), Image.open(paths[0]).convert("RGB")
+
+    def sized(width, height):
+        grain = np.random.default_rng(0).integers(-4, 5, (height, width, 1), np.int16)
+        return (np.asarray(photo.resize((width, height))) + grain).clip(0, 255).astype(np.uint8)
+
+    calls = {}
+    sizes = {"96x72": (96, 72), "640x480": (640, 480), "12 MP": (4000, 3000), "48 MP": (8000, 6000)}
+    for name, size in sizes.items():
+        image = Image.fromarray(sized(*size))
+        quick = {"jpg": {"quality": 90}, "png": {"compress_level": 1}}
+        quick["heic"] = {"quality": 50, "enc_params": {"preset": "ultrafast"}, "tile_size": 512}
+        for suffix in quick if "MP" in name else ["jpg"]:
+            image.save(file := scratch / f"{name}.{suffix}", **quick[suffix])
+            calls[f"{name} {suffix}, {file.stat().st_size / 1e6:.2f} MB"] = partial(
+                captioner.caption, file
+            )
+    frame, usual = sized(1920, 1080), scratch / "640x480.jpg"
+    calls["1080p RGB array"] = partial(captioner.caption, frame)
+    calls["1080p BGR array, turned round"] = partial(captioner.caption, frame[..., ::-1])
+    for encoding, raw in (("yuyv", frame[..., :2].copy()), ("bayer_rggb8", frame[..., 0].copy())):
+        calls[f"1080p {encoding}"] = lambda raw=raw, name=encoding: captioner.caption(
+            decode_frame(raw, name)
+        )
+    for controls in (
+        {"beams": 1},
+        {"beams": 2},
+        {"beams": 5},
+        {"detail": "rich"},
+        {"required": "blue"},
+    ):
+        calls[f"640x480 jpg, {controls}"] = partial(captioner.caption, usual, **controls)
+    calls["640x480 jpg, detect"] = partial(captioner.detect, usual)
+    command = [sys.executable, "-m", "cwatr", "caption", "--device", "cpu", usual]
+    calls["640x480 jpg, a new `cwatr caption` process"] = partial(subprocess.check_output, command)
+    rounds = np.median([[*map(milliseconds, calls.values())] for _ in range(7)], axis=0)
+    yield "Input", "Median (ms)"
+    yield from zip(calls, rounds.round(), strict=True)
+
+
+def batch(paths, scratch):
+    captioner, some = Captioner.load(device="cpu"), paths[::10]
+    yield "Interface", "Pictures", "Seconds", "Pictures a second", "Peak MB"
+
+    def row(name, call, pictures):
+        seconds = milliseconds(lambda: call(pictures)) / 1e3
+        return name, len(pictures), round(seconds, 1), round(len(pictures) / seconds, 1), ""
+
+    captioner.caption_batch(paths[:12])
+    yield row("A `caption` loop", lambda each: [*map(captioner.caption, each)], some)
+    yield row("`caption_batch`", captioner.caption_batch, some)
+    decoded = [read_frame(path, captioner.bundle.side).pixels for path in some]
+    yield row("`caption_batch`, already decoded and resized", captioner.caption_batch, decoded)
+    for chosen in (some, paths):
+        (scratch / "list.txt").write_text("\n".join(chosen))
+        out, seconds, peak = cwatr(
+            "batch", scratch / "list.txt", "--out", scratch / str(len(chosen)), "--json"
+        )
+        count = json.loads(out)["captioned"]
+        yield (
+            "`cwatr batch`, whole process",
+            count,
+            round(seconds, 1),
+            round(count / seconds, 1),
+            peak,
+        )
+
+
+def million(paths, scratch):
+    """Resume a finished job. Its parts are stand-ins: resuming reads only their keys."""
+    yield "Finished inputs", "Seconds to resume", "Peak MB"
+    for count in (100_000, 1_000_000):
+        out, names = scratch / str(count), [f"{scratch}/{n // 1000}/{n}.jpg" for n in range(count)]
+        cwatr("batch", paths[0], "--out", out)
+        for start in range(0, count, 10_000):
+            keys = (key_of({"source": name}) for name in names[start : start + 10_000])
+            (out / ".state" / f"part-{start}.keys").write_bytes(b"".join(keys))
+            (out / f"part-{start}.jsonl").touch()
+        (scratch / "list.txt").write_text("\n".join(names))
+        summary, seconds, peak = cwatr("batch", scratch / "list.txt", "--out", out, "--json")
+        yield json.loads(summary)["already_done"], round(seconds, 1), peak
+
+
+def stream(paths, _, frames=10_000):
+    """A source four times as fast as the model."""
+    captioner = Captioner.load(device="cpu")
+    arrays = [np.asarray(Image.open(path).convert("RGB").resize((640, 480))) for path in paths[:30]]
+    latency = statistics.median(milliseconds(partial(captioner.caption, x)) for x in arrays)
+    ages, memory, start = [], [], time.perf_counter()
+    with Stream(captioner, lambda update: ages.append(update.age * 1e3)) as live:
+        for number, frame in zip(range(frames), itertools.cycle(arrays)):
+            time.sleep(max(0, start + number * latency / 4e3 - time.perf_counter()))
+            live.submit(frame)
+            if number in (frames // 10, frames // 2, frames - 1):
+                memory.append(round(psutil.Process().memory_info().rss / 1e6))
+    yield "Model (ms)", "Frames", "Dropped", "Age p50, p99, max (ms)", "MB after 10%, 50%, all"
+    yield round(latency), frames, live.dropped, np.percentile(ages, [50, 99, 100]).round(), memory
+
+
+def main():
+    tables = {table.__name__: table for table in (inputs, batch, million, stream)}
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("tables", nargs="+", choices=tables)
+    parser.add_argument("--pictures", type=Path, required=True, help="2,000 or more")
+    options = parser.parse_args()
+    paths = list(expand([options.pictures.absolute()]))
+    paths = paths[:: max(1, len(paths) // 2000)][:2000]
+    for name in options.tables:
+        scratch = Path(tempfile.mkdtemp())
+        try:
+            print(
+                tabulate(tables[name](paths, scratch), "firstrow", "github"), end="\n\n", flush=True
+            )
+        finally:
+            shutil.rmtree(scratch)
+
+
+if __name__ == "__main__":
+    main()
