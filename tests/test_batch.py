@@ -270,8 +270,11 @@ def test_sidecars_replace_and_share_nothing(batch, jpegs, tmp_path):
     assert ("cat" in texts["a.jpg.txt"], "motorcycle" in texts["a.PNG.txt"]) == (True, True)
     assert (texts["b.txt"], summary.sidecars_kept, summary.sidecars_renamed) == ("mine", 1, 2)
     assert len([*tmp_path.glob("out/txt/s.tar-*/*escape.jpg.txt")]) == 1
-    batch(folder / "b.jpg", "again", format="txt", overwrite_sidecars=True)
+    write_files(folder / "d.txt", {})  # a folder is in the way
+    inputs = [write_files(folder, {"d.jpg": jpegs[1]}) / "d.jpg", *folder.glob("b.*")]
+    batch(inputs, "again", format="txt", overwrite_sidecars=True)
     assert (folder / "b.txt").read_text() == texts["c.txt"]
+    assert names(tmp_path / "again") == ["b.jpg", "d.jpg!"]
 
 
 def test_coco_results(batch, jpegs, tmp_path):

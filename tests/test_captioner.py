@@ -7,27 +7,27 @@ import pytest
 from PIL import Image
 
 from cwatr import BatchError, Captioner, PictureError
-from cwatr.data import english
+from cwatr.runtime import english
 from cwatr.runtime.errors import UsageError
 
 
 @pytest.mark.parametrize(
-    ("photo", "words", "label"),
+    ("photo", "words", "labels"),
     [
-        ("cat", {"cat", "kitten"}, "cat"),
-        ("coffee", {"coffee", "cup"}, "cup"),
-        ("motorcycle", {"motorcycle"}, "motorcycle"),
-        ("astronaut", {"woman", "man", "person"}, "person"),
-        ("camera", {"man", "person"}, "person"),
+        ("cat", {"cat", "kitten"}, {"cat"}),
+        ("coffee", {"coffee", "cup"}, {"cup", "bowl"}),  # a tie that ONNX Runtime versions break
+        ("motorcycle", {"motorcycle"}, {"motorcycle"}),
+        ("astronaut", {"woman", "man", "person"}, {"person"}),
+        ("camera", {"man", "person"}, {"person"}),
     ],
 )
-def test_photographs_are_captioned_sensibly(captioner, photos, photo, words, label):
+def test_photographs_are_captioned_sensibly(captioner, photos, photo, words, labels):
     result = captioner.caption(photos[photo])
     assert words & set(result.text.split())
     assert 4 <= len(result.text.split()) <= 20
     assert 0 < result.score < 1
     assert words & set(result.tags)
-    assert label in [found.label for found in result.objects[:2]]
+    assert labels & {found.label for found in result.objects[:2]}
     for x0, y0, x1, y1 in (found.box for found in result.objects):
         assert 0 <= x0 < x1 <= result.size[0]
         assert 0 <= y0 < y1 <= result.size[1]

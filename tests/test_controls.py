@@ -15,6 +15,7 @@ from cwatr.runtime.blank import why_blank
 from cwatr.runtime.english import STOP_WORDS
 from cwatr.runtime.grounding import Grounding
 from cwatr.runtime.pictures import read_frame
+from cwatr.runtime.word_bias import WordBias
 
 
 def test_rich_names_more_attributes_than_plain(captioner, photos):
@@ -29,6 +30,18 @@ def test_rich_names_more_attributes_than_plain(captioner, photos):
     assert counts[2] >= max(2 * counts[0], len(photos))
 
 
+def test_only_objects_without_a_box_are_doubted(bundle):
+    names = bundle.vocabulary
+    seen = {
+        "labels": np.array([[names.classes.index(x) for x in ("hot dog", "couch", "cat")]]),
+        "scores": np.array([[0.9, 0.5, 0.1]]),
+        "attribute_scores": np.zeros((1, 3, len(names.attributes))),
+        "keyword_scores": np.zeros((1, len(names.keywords))),
+    }
+    bias = WordBias(names)(seen, 1, "normal")[0, names.find("dog sofa beach kittens men".split())]
+    assert bias.tolist() == [0, 0, 0, -1.5, -3]
+
+
 def test_keywords_are_whole_words_with_scores(captioner, photos):
     keywords = captioner.caption(photos["motorcycle"]).keywords
     assert next(iter(keywords)) == "motorcycle"
@@ -39,6 +52,7 @@ def test_keywords_are_whole_words_with_scores(captioner, photos):
 def test_required_banned_length_and_n_best(captioner, photos):
     photo = photos["motorcycle"]
     assert " wooden floor " in f" {captioner.caption(photo, required=['Wooden floor']).text} "
+    assert "a orange" not in captioner.caption(photos["cat"], required="orange").text
     assert "motorcycle" not in captioner.caption(photo, banned="motorcycle").text
     assert 2 <= len(captioner.caption(photo, max_words=4).text.split()) <= 4
     result = captioner.caption(photo, n_best=5)
@@ -86,11 +100,11 @@ def test_phrases_take_the_boxes_that_fit_them(bundle):
         DetectedObject(x, score, (i, 0, i + 9, 9), [colour])
         for i, (x, score, colour) in enumerate(found)
     ]
-    text = "a man riding a red and white taxi past two puppies a hot dog and a car"
+    text = "a man riding an orange and red taxi past two puppies a hot dog and a car"
     mentions = Grounding(bundle.vocabulary)(text, objects, shown=4)
     assert [(m.text, m.box[0], m.objects) for m in mentions] == [
         ("a man", 4, []),
-        ("a red and white taxi", 1, [1]),
+        ("an orange and red taxi", 1, [1]),
         ("two puppies", 2, [2, 3]),
         ("a car", 0, [0]),
     ]
@@ -109,6 +123,12 @@ def test_flat_and_noisy_frames_show_nothing(seed, level, noise, as_jpeg):
         picture.save(data := io.BytesIO(), "JPEG", quality=80)
         picture = data.getvalue()
     assert why_blank(read_frame(picture, 196).pixels)
+
+
+def test_a_sensors_banding_is_noise():
+    random = np.random.default_rng(0)
+    rows = 100 + random.normal(0, 20, (480, 1, 1)) + random.normal(0, 5, (480, 640, 3))
+    assert why_blank(read_frame(rows.astype(np.uint8), 196).pixels) == "noise"
 
 
 def test_an_empty_frame_says_why_and_keeps_its_place(captioner, photos):
@@ -134,6 +154,7 @@ def test_faint_scenes_are_still_captioned(captioner, photos):
     ]
     assert all("cat" in result.text.split() for result in captioner.caption_batch(faint))
     assert captioner.caption(sky).text
+    assert captioner.caption(photos["cat"].with_name("page.png")).text  # print is no noise
 
 
 def test_objects_without_a_caption(captioner, photos):

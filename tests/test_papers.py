@@ -159,9 +159,9 @@ def test_a_papers_preset_learns_and_exports(preset, tmp_path):
     )
     config = replace(config, backbone=describe("microsoft/resnet-50")) if resnet else config
     steps = {
-        "keywords": (8, 5e-3),
+        "keywords": (20, 1e-3),
         "pretraining": (2, 1e-4),
-        "decoder": (25, 2e-3 if resnet else 3e-4),
+        "decoder": (30, 2e-3) if resnet else (25, 3e-4),
     }
     short = {}
     for name, usual in schedules.items():

@@ -1,49 +1,57 @@
 """What is made from records besides the parts: .txt sidecars and a COCO results file."""
 
+import errno
 import json
 import os
 import re
-from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 from urllib.parse import quote
 
-from cwatr.batch.items import Record, is_remote
+from cwatr.batch.items import Record, cause_of, failed, is_remote
 from cwatr.batch.keyset import KeySet
 from cwatr.batch.parts import read_part
 from cwatr.batch.progress import Summary
 from cwatr.runtime.files import atomically, sha256, write_atomically
-from cwatr.runtime.folders import SUFFIXES
+from cwatr.runtime.folders import pictures_named
 from cwatr.runtime.staging import folder_lock
 
-_SPELLINGS = [spell(suffix) for suffix in SUFFIXES for spell in (str.lower, str.upper, str.title)]
 _COCO_NAME = re.compile(r"(?:COCO_[a-z]+\d{4}_)?(\d{1,18})")
 
 
-def write_sidecars(records: Sequence[Record], out: Path, overwrite: bool, summary: Summary) -> None:
-    """Before their records are committed, so that none is missing after a kill."""
-    for record in records:
-        picture, text = Path(record["source"]), f"{record['text']}\n".encode()
-        if not picture.exists() and "\\x" in record["source"]:  # its name is not UTF-8
-            raw = re.sub(rb"\\x([89a-f].)", lambda m: bytes.fromhex(m[1].decode()), bytes(picture))
-            picture = Path(os.fsdecode(raw))
+def write_sidecar(record: Record, out: Path, overwrite: bool, summary: Summary) -> Record:
+    """Gives the record to commit: an error if this one file cannot be written."""
+    text = f"{record['text']}\n".encode()
+    try:
         if "shard" in record or is_remote(record["source"]):
             sidecar = _in_output(record, out)
-        elif _shares_its_stem(picture):
-            sidecar = picture.with_name(f"{picture.name}.txt")
-            summary.sidecars_renamed += 1
         else:
-            sidecar = picture.with_suffix(".txt")
+            sidecar = _beside(record["source"], summary)
         if overwrite or not os.path.lexists(sidecar):
             write_atomically(sidecar, text)
         elif not sidecar.is_file() or sidecar.read_bytes() != text:  # else ours, from a killed run
             summary.sidecars_kept += 1
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        fields: Record = {
+            name: record[name] for name in ("source", "shard", "key") if name in record
+        }
+        return failed(fields, f"cannot write its sidecar ({cause_of(error)})").fields
+    return record
 
 
-def _shares_its_stem(picture: Path) -> bool:
-    stem = os.path.splitext(picture)[0]
-    others = (stem + suffix for suffix in _SPELLINGS if os.path.exists(stem + suffix))
-    return any(not os.path.samefile(other, picture) for other in others)
+def _beside(source: str, summary: Summary) -> Path:
+    if "\\x" in source and not os.path.exists(source):  # its name is not UTF-8
+        raw = re.sub(
+            rb"\\x([89a-f][0-9a-f])", lambda m: bytes([int(m[1], 16)]), os.fsencode(source)
+        )
+        source = os.fsdecode(raw)
+    stem = os.path.splitext(source)[0]
+    if all(os.path.samefile(other, source) for other in pictures_named(stem)):
+        return Path(f"{stem}.txt")
+    summary.sidecars_renamed += 1
+    return Path(f"{source}.txt")
 
 
 def _in_output(record: Record, out: Path) -> Path:

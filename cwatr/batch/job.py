@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from cwatr.batch.cluster import Cluster
-from cwatr.batch.exports import write_coco_results, write_sidecars
+from cwatr.batch.exports import write_coco_results, write_sidecar
 from cwatr.batch.folder import claimed
 from cwatr.batch.items import Item, Record, Shard, is_remote, key_of
 from cwatr.batch.ledger import Ledger
@@ -91,12 +91,13 @@ def run_batch(
         bar = stack.enter_context(closing(Progress(progress)))
         bar.summary.workers = runner.workers
 
-        def before_commit(records: Sequence[Record]) -> None:
+        def finish(record: Record) -> Record:
             if format == "txt":
-                write_sidecars(records, folder, overwrite_sidecars, bar.summary)
+                return write_sidecar(record, folder, overwrite_sidecars, bar.summary)
+            return record
 
         suffix = ".parquet" if format == "parquet" else ".jsonl"
-        ledger = Ledger(folder, suffix, (rank, world_size), bar, before_commit)
+        ledger = Ledger(folder, suffix, (rank, world_size), bar, finish)
         stack.callback(ledger.close)
         ledger.load(retry_failed)
 

@@ -8,7 +8,7 @@ is not opened again while that many are there.
 
 import time
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -33,10 +33,11 @@ class Ledger:
         suffix: str,
         share: tuple[int, int],
         progress: Progress,
-        before_commit: Callable[[Sequence[Record]], object],
+        finish: Callable[[Record], Record],
     ) -> None:
+        """`finish` sees each new result before it can be committed."""
         self._out, self._suffix, self._progress = out, suffix, progress
-        (self._rank, self._world_size), self._before_commit = share, before_commit
+        (self._rank, self._world_size), self._finish = share, finish
         self._recorded, self._listed, self._sealed = KeySet(), KeySet(), KeySet()
         self._records: list[Record] = []
         self._seals: list[bytes] = []
@@ -91,6 +92,7 @@ class Ledger:
     def add(self, chunk: Chunk) -> None:
         """A record that is there already, as after Ray's second try at a task, is dropped."""
         new = [record for record in chunk.records if self._recorded.add(key_of(record))]
+        new = [record if "error" in record else self._finish(record) for record in new]
         self._records += new
         self._progress.advance(new, chunk)
         self._seals += [_seal(x, self._recorded.starting_with(x[:GROUP_BYTES])) for x in chunk.ends]
@@ -106,7 +108,6 @@ class Ledger:
             f"{time.strftime('%Y%m%dT%H%M%S', time.gmtime())}-{uuid.uuid4().hex[:12]}{self._suffix}"
         )
         if results := [record for record in records if "error" not in record]:
-            self._before_commit(results)
             part = self._out / f"part-{name}"
             write_atomically(self._keys_of(part), b"".join(map(key_of, results)))
             write_part(part, results)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from cwatr.batch.items import Item, Shard, cause_of, is_remote, loose, open_location
 from cwatr.runtime.errors import PictureError
-from cwatr.runtime.folders import SUFFIXES, walk
+from cwatr.runtime.folders import SUFFIXES, pictures_named, walk
 
 TARS, PARQUET = (".tar", ".tar.gz", ".tgz"), (".parquet",)
 _WANTED, _LISTS = (*SUFFIXES, *TARS, *PARQUET), (".txt", ".lst", ".list")
@@ -21,6 +21,8 @@ def listing(inputs: Iterable[str], out: Path) -> Iterator[Item | Shard]:
     """In no particular order, and without what the job itself has written to `out`."""
     own = f"{os.path.abspath(out)}{os.sep}"
     for given in inputs:
+        if given.lower().endswith(".txt") and pictures_named(given[:-4]):
+            continue  # a sidecar that the shell's `photos/*` took along, and no list
         empty = True
         for found in _expand(given, own):
             empty = False

@@ -45,7 +45,9 @@ def _ranked_error(expected: Tensors, found: Tensors) -> float:
     errors = [0.0]
     for name in expected.keys() & RANKED:
         clear = _untied(expected["log_probs" if name == "candidates" else "scores"])
-        errors.append(np.abs(found[name] - expected[name])[clear].max(initial=0))
+        # A channel that a ResNet seldom wakes is standardised to hundreds.
+        size = max(1, np.abs(expected[name]).max()) if name == "regions" else 1
+        errors.append(np.abs(found[name] - expected[name])[clear].max(initial=0) / size)
     return float(max(errors))
 
 

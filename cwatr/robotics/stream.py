@@ -13,12 +13,12 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from cwatr.robotics.frames import decode_frame
+from cwatr.runtime.blank import block_means
 from cwatr.runtime.captioner import Captioner
 from cwatr.runtime.errors import PictureError, UsageError
 from cwatr.runtime.pictures import Frame, read_frame
 from cwatr.runtime.results import Result
 
-_BLOCKS = 28
 _CHANGE = 10  # grey levels in any one block; sensor noise averages out below this
 
 _log = logging.getLogger("cwatr")
@@ -50,8 +50,7 @@ class Changes:
 
     def result_for(self, frame: Frame, compute: Callable[[], Result]) -> tuple[Result, bool]:
         """The result, and whether it is the earlier one."""
-        small = Image.fromarray(frame.pixels).resize((_BLOCKS, _BLOCKS), Image.Resampling.BOX)
-        blocks, earlier = np.asarray(small, np.int16), self._result
+        blocks, earlier = block_means(frame.pixels).astype(np.int16), self._result
         if earlier and earlier.size == frame.size and self._blocks is not None:
             contrast = max(np.ptp(blocks), np.ptp(self._blocks)) / 128  # a dim scene changes less
             if np.abs(blocks - self._blocks).max() < max(2, _CHANGE * min(1, contrast)):

@@ -11,12 +11,12 @@ import numpy as np
 from PIL import Image
 
 from cwatr.runtime.backend import SEEN, Backend, Lap, untimed
-from cwatr.runtime.blank import why_blank
+from cwatr.runtime.blank import why_blank, with_contrast
 from cwatr.runtime.bundle import Bundle
 from cwatr.runtime.controls import Controls, check_count, check_score
 from cwatr.runtime.cores import default_threads
 from cwatr.runtime.default_model import with_bundle
-from cwatr.runtime.detail import DEFAULT_DETAIL, Detail
+from cwatr.runtime.detail import DEFAULT_DETAIL
 from cwatr.runtime.devices import Choice, open_backend
 from cwatr.runtime.errors import BatchError, PictureError, UsageError
 from cwatr.runtime.folders import expand
@@ -25,6 +25,7 @@ from cwatr.runtime.reading import Reader
 from cwatr.runtime.results import MIN_OBJECT_SCORE, Result
 from cwatr.runtime.search import Rules, Search
 from cwatr.runtime.threads import in_order
+from cwatr.runtime.word_bias import WordBias
 
 _IMMUTABLE = (str, os.PathLike, bytes)
 _FEW_BATCHES = 8  # up to here, setting up for throughput would cost more than it gains
@@ -55,7 +56,7 @@ class Captioner:
         self.beams = bundle.beams if beams is None else beams
         self.detail, self.min_object_score = detail, min_object_score
         self._search = Search(bundle.vocabulary, bundle.max_tokens)
-        self._detail, self._reader = Detail(bundle.vocabulary), Reader(bundle.vocabulary)
+        self._bias, self._reader = WordBias(bundle.vocabulary), Reader(bundle.vocabulary)
         self.request()
 
     @classmethod
@@ -188,13 +189,13 @@ class Captioner:
     def _run(
         self, frames: Sequence[Frame], request: Request, lap: Lap, backend: Backend
     ) -> list[Result]:
-        pixels, count = np.stack([frame.pixels for frame in frames]), len(frames)
+        pixels, count = np.stack([with_contrast(frame.pixels) for frame in frames]), len(frames)
         lap("preprocess")
         with backend.run(pixels, request.rules.beams, lap) as run:
             seen = {name: run.seen[name] for name in SEEN if name in run.seen}
             found: Sequence[Sequence[Any]] = [()] * count
             if request.detail:
-                bias = self._detail.bias(seen, count, request.detail)
+                bias = self._bias(seen, count, request.detail)
                 found = self._search(run, count, request.rules, bias)
             rows = ({name: x[row] for name, x in seen.items()} for row in range(count))
             parts = zip(rows, frames, found, strict=True)

@@ -1,4 +1,4 @@
-"""The search's bias on words: towards the keywords, and on attributes as `detail` asks."""
+"""Detail on demand: a bias towards or against the attribute words that a picture supports."""
 
 from typing import NamedTuple
 
@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cwatr.runtime.backend import Tensors
-from cwatr.runtime.english import GROUP_OF, attribute_of, forms_of
+from cwatr.runtime.english import GROUP_OF, attribute_of
 from cwatr.runtime.vocabulary import Vocabulary
 
 
@@ -19,12 +19,11 @@ class Level(NamedTuple):
 
 
 DETAILS = {
-    "plain": Level((-2, -2), (-2, -2), (-1, -1)),
-    "normal": Level((0, 0), (0, 0), (0, 0)),
-    "rich": Level((-1, 5), (0, 4), (0, 0)),
+    "plain": Level((-3, -3), (-3, -3), (-2.5, -2.5)),
+    "normal": Level((-0.5, 3.2), (0, 1.7), (0, 0)),
+    "rich": Level((-1, 6.5), (0, 5), (0, 0)),
 }
 DEFAULT_DETAIL = "normal"
-_KEYWORD_BONUS = 4.0  # for a score of 1
 _OBJECTS = 6  # the surest ones lend their attributes
 _SURE_OBJECT, _SURE_KEYWORD = 0.4, 0.08
 
@@ -37,20 +36,15 @@ class Detail:
         kinds = {"colour": 0, "action": 2}
         of_each = [kinds.get(GROUP_OF[name], 1) for name in named.values()]
         self._ranges = {name: np.array(level)[of_each].T for name, level in DETAILS.items()}
-        # [attribute words, outputs]: "wearing red" supports "red", and so does the keyword.
-        self._attributes = names == np.array([x.split()[-1] for x in vocabulary.attributes], str)
+        # [attribute words, outputs]. "wearing red" supports nothing: as no colour may stand before
+        # a person, the bonus would go to some other noun.
+        self._attributes = names == np.array(vocabulary.attributes, str)
         supporting = [
             (i, name) for i, x in enumerate(vocabulary.keywords) if (name := attribute_of(x))
         ]
         supporting = [(i, name) for i, name in supporting if GROUP_OF[name] != "colour"]
         self._keyword_columns = [column for column, _ in supporting]
         self._keywords = names == np.array([name for _, name in supporting], str)
-        guided = {
-            token: column
-            for column, word in enumerate(vocabulary.keywords)
-            for token in vocabulary.find([word, *forms_of(word)])
-        }
-        self._guided, self._guides = (np.array([*x], int) for x in (guided, guided.values()))
 
     def bias(self, seen: Tensors, count: int, detail: str) -> NDArray[np.float32]:
         """[count, words]"""
@@ -62,7 +56,5 @@ class Detail:
             support = np.maximum(support, (keywords[:, None] * self._keywords).max(axis=2))
         least, most = self._ranges[detail]
         bias = np.zeros((count, self._size), np.float32)
-        if len(self._guided):
-            bias[:, self._guided] = _KEYWORD_BONUS * seen["keyword_scores"][:count, self._guides]
-        bias[:, self._tokens] += least + (most - least) * support.clip(max=1)
+        bias[:, self._tokens] = least + (most - least) * support.clip(max=1)
         return bias

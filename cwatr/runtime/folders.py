@@ -52,6 +52,13 @@ def walk(
         yield PictureError(folder, str(error.strerror).lower())
 
 
+def pictures_named(stem: str) -> list[str]:
+    """The pictures that this path is, or is the beginning of up to the suffix."""
+    cases = (spell(suffix) for suffix in SUFFIXES for spell in (str.lower, str.upper, str.title))
+    names = [stem] * stem.lower().endswith(SUFFIXES) + [stem + suffix for suffix in cases]
+    return list(filter(os.path.exists, names))
+
+
 def public_name(location: str) -> str:
     """For output: valid UTF-8, and without a URL's password or signature."""
     if "://" in location:

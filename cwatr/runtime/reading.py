@@ -1,13 +1,16 @@
 """From the graphs' outputs and the search's tokens to a result."""
 
 import math
+import re
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cwatr.runtime.backend import Tensors
+from cwatr.runtime.english import forms_of
 from cwatr.runtime.grounding import MIN_MENTION_SCORE, Grounding
 from cwatr.runtime.pictures import Frame
 from cwatr.runtime.results import Caption, DetectedObject, Result
@@ -17,22 +20,32 @@ from cwatr.runtime.vocabulary import Vocabulary
 _MIN_TAG_SCORE, _MAX_TAGS = 0.65, 10
 _MIN_ATTRIBUTE_SCORE, _MAX_ATTRIBUTES = 0.4, 3
 _MIN_KEYWORD_SCORE, _MAX_KEYWORDS = 0.05, 8
+_SUPPORT = 1.5
+# A bonus can bring in "orange" after the search has settled on "a".
+_A_FOR_AN = re.compile(r"(?<!\S)a (?=a(?!nd )|e(?!u)|i(?![ns] )|o(?!ne|[fnr] ))")
 
 
 class Reader:
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._vocabulary, self._grounding = vocabulary, Grounding(vocabulary)
+        columns = list(enumerate(vocabulary.keywords))
+        self._keyword_of = {form: column for column, word in columns for form in forms_of(word)}
+        self._keyword_of |= {word: column for column, word in columns}
 
     def __call__(
         self, seen: Tensors, frame: Frame, found: Sequence[Hypothesis], min_object_score: float
     ) -> Result:
         """`seen` holds one picture's rows."""
         vocabulary = self._vocabulary
-        captions = [Caption(vocabulary.decode(h.tokens), _confidence(h)) for h in found]
+        keywords = seen.get("keyword_scores", np.empty(0))  # a bundle of format 1 has none
+        texts = [_A_FOR_AN.sub("an ", vocabulary.decode(each.tokens)) for each in found]
+        scores = (self._confidence(*each, keywords) for each in zip(texts, found, strict=True))
+        captions = list(
+            map(Caption, texts, accumulate(scores, min))
+        )  # they keep the search's order
         best = captions[0] if captions else Caption("", 0.0)
         objects = self._objects(seen, frame.size, min(min_object_score, MIN_MENTION_SCORE))
         shown = sum(each.score > min_object_score for each in objects)
-        keywords = seen.get("keyword_scores", np.empty(0))  # a bundle of format 1 has none
         return Result(
             best.text,
             best.score,
@@ -44,6 +57,12 @@ class Reader:
             self._grounding(best.text, objects, shown),
             captions,
         )
+
+    def _confidence(self, text: str, hypothesis: Hypothesis, keywords: NDArray[Any]) -> float:
+        """How sure the decoder is, times how far the keyword predictor bears its words out."""
+        columns = {self._keyword_of[word] for word in text.split() if word in self._keyword_of}
+        support = math.tanh(_SUPPORT * keywords[sorted(columns)].sum()) if keywords.any() else 1
+        return round(math.exp(hypothesis.log_prob) * support, 4)
 
     def _objects(self, seen: Tensors, size: tuple[int, int], floor: float) -> list[DetectedObject]:
         names = self._vocabulary.attributes
@@ -65,10 +84,6 @@ class Reader:
                 strict=True,
             )
         ]
-
-
-def _confidence(hypothesis: Hypothesis) -> float:
-    return round(math.exp(hypothesis.log_prob), 4)
 
 
 def _surest(

@@ -6,12 +6,15 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+_WIDEST = 768  # BERT's; making a wider step orthogonal would take a CPU many seconds
+
 
 class Muon(torch.optim.Optimizer):
     """Momentum, made orthogonal. PyTorch's own works in bfloat16, which most CPUs emulate."""
 
     def __init__(self, parameters: Iterable[Tensor], lr: float, weight_decay: float) -> None:
-        super().__init__(parameters, {"lr": lr, "weight_decay": weight_decay, "momentum": 0.9})
+        groups = [{"params": list(parameters)}]  # as a group, there may be none
+        super().__init__(groups, {"lr": lr, "weight_decay": weight_decay, "momentum": 0.9})
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
@@ -42,7 +45,7 @@ def optimizers(module: nn.Module, lr: float, weight_decay: float) -> list[torch.
         layer.weight
         for name, layer in module.named_modules()
         if isinstance(layer, nn.Linear) and not name.removesuffix(".linear").endswith("head")
-        if min(layer.weight.shape) >= 16
+        if 16 <= min(layer.weight.shape) <= _WIDEST
     ]
     rest = [p for p in module.parameters() if all(p is not weight for weight in hidden)]
     return [

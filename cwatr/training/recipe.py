@@ -60,7 +60,7 @@ _DAE = ModelConfig(
     keywords=KeywordConfig(2048, members=5, idf_threshold=7), lstm=LstmConfig(members=5)
 )
 _SCN_LSTM = SCHEDULES | {
-    "keywords": Schedule(epochs=100, batch=128, rate=3e-3),
+    "keywords": Schedule(epochs=100, batch=128, rate=1.5e-3),
     "decoder": Schedule(epochs=20, batch=64, rate=2e-4),
     "self-critical": _SKIPPED,
 }
