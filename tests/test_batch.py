@@ -212,6 +212,22 @@ def test_shards_are_resumed_whole_or_in_part(batch, jpegs, tmp_path, monkeypatch
     assert batch(shard).already_done == 12
 
 
+def test_a_shard_that_is_mended_loses_its_error(batch, jpegs, tmp_path):
+    shard = write_tar(tmp_path / "s.tar", [("a.jpg", jpegs[0]), ("b.jpg", jpegs[1])])
+    whole = shard.read_bytes()
+    shard.write_bytes(whole[: whole.index(b"b.jpg") + 99])
+    assert [batch(shard).errors for _ in range(2)] == [1, 1]
+    shard.write_bytes(whole)
+    summary = batch(shard)
+    assert (summary.captioned, summary.already_done, summary.errors) == (1, 1, 0)
+    assert not list((tmp_path / "out").glob("errors-*"))
+    assert len(records(tmp_path / "out")) == 2
+    away = shard.rename(tmp_path / "away")
+    assert batch(shard).errors == 1
+    away.rename(shard)
+    assert batch(shard).errors == 0
+
+
 def test_webdataset_keys_duplicates_and_truncation(jpegs, tmp_path):
     members = [
         ("d.1/a.left.jpg", jpegs[0]),

@@ -16,20 +16,27 @@ class Item(NamedTuple):
     fields: Record  # "source", and in a shard also "shard" and "key"
     content: str | bytes | None  # a path or URL, or the bytes; None if `fields` has an "error"
 
+    @property
+    def key(self) -> bytes:
+        return key_of(self.fields)
+
 
 class Shard(NamedTuple):
     """A WebDataset tar or a Parquet file."""
 
     location: str
     done: frozenset[bytes] = frozenset()  # keys of its pictures that have a record
+    size: int = 0  # in bytes, if known
 
     @property
-    def group(self) -> bytes:
+    def key(self) -> bytes:
+        """The start of its pictures' keys."""
         return _hash(public_name(self.location), GROUP_BYTES)
 
-    def end_key(self, size: int) -> bytes:
+    @property
+    def end_key(self) -> bytes:
         """With another size, as after a new download, it is read again."""
-        return self.group + _hash(f"end of {size} bytes", KEY_BYTES - GROUP_BYTES)
+        return self.key + _hash(f"end of {self.size} bytes", KEY_BYTES - GROUP_BYTES)
 
 
 class ShardEnd(NamedTuple):
@@ -49,6 +56,11 @@ def key_of(record: Mapping[str, Any]) -> bytes:
     if shard := record.get("shard"):
         return _hash(shard, GROUP_BYTES) + _hash(record["source"], KEY_BYTES - GROUP_BYTES)
     return _hash(record["source"], KEY_BYTES)
+
+
+def is_shard_error(record: Mapping[str, Any]) -> bool:
+    """Of the shard itself, not of a picture in it."""
+    return bool(record["source"] == record.get("shard"))
 
 
 def owner(key: bytes, world_size: int) -> int:

@@ -3,14 +3,13 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from cwatr.batch.cluster import Cluster
 from cwatr.batch.exports import write_coco_results, write_sidecar
 from cwatr.batch.folder import claimed
-from cwatr.batch.items import Item, Record, Shard, is_remote, key_of
+from cwatr.batch.items import Item, Record, Shard, is_remote
 from cwatr.batch.ledger import Ledger
 from cwatr.batch.listing import listing
 from cwatr.batch.places import local_places
@@ -68,8 +67,7 @@ def run_batch(
     folder = Path(out).expanduser()
     named = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
     bundle = with_bundle(model, lambda bundle: bundle)
-    given = {name: value for name, value in controls.items() if value is not None}
-    asked = replace(Controls(bundle.beams, DEFAULT_DETAIL), **given).as_json()
+    asked = Controls(bundle.beams, DEFAULT_DETAIL).updated(**controls).as_json()
     Controls(**asked).rules(bundle)
     settings: dict[str, Any] = {"model": bundle.identity, "format": format, "precision": precision}
     settings |= {"min_object_score": min_object_score, **asked}
@@ -106,9 +104,7 @@ def run_batch(
 
         # An iterator can be read only once, so it gets no estimate of the time left.
         again = units() if isinstance(named, Sequence) else ()
-        bar.count(
-            x for x in again if ledger.owns(x.group if isinstance(x, Shard) else key_of(x.fields))
-        )
+        bar.count(unit for unit in again if ledger.owns(unit.key))
         try:
             for chunk in runner.run(ledger.pending(units())):
                 ledger.add(chunk)

@@ -3,7 +3,7 @@
 A part counts from the moment that it is renamed into place. Its keys are written beside it just
 before, so that resuming need not read the records. Errors have parts of their own, which a retry
 takes its share out of. A shard that was read to its end gets a seal with its count of records, and
-is not opened again while that many are there.
+is not opened again while that many are there. Its own error from an earlier try is then dropped.
 """
 
 import time
@@ -11,10 +11,17 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-import numpy as np
-
 from cwatr.batch.folder import STATE
-from cwatr.batch.items import GROUP_BYTES, KEY_BYTES, Item, Record, Shard, key_of, owner
+from cwatr.batch.items import (
+    GROUP_BYTES,
+    KEY_BYTES,
+    Item,
+    Record,
+    Shard,
+    is_shard_error,
+    key_of,
+    owner,
+)
 from cwatr.batch.keyset import KeySet
 from cwatr.batch.parts import read_part, write_part
 from cwatr.batch.pool import Chunk
@@ -41,26 +48,22 @@ class Ledger:
         self._recorded, self._listed, self._sealed = KeySet(), KeySet(), KeySet()
         self._records: list[Record] = []
         self._seals: list[bytes] = []
+        self._broken: set[bytes] = set()  # the keys of shards that have an error of their own
+        self._whole: set[bytes] = set()  # those of them that have been read to the end since
         self._committed = time.monotonic()
 
     def load(self, retry_failed: bool) -> None:
-        with folder_lock(self._out):  # another rank may be retrying too
-            for part in list(self._out.glob(f"errors-*{self._suffix}")):
-                records = list(read_part(part))
-                keys = [key for key in map(key_of, records) if self.owns(key)]
-                if not retry_failed:
-                    self._recorded.update(keys)
-                    self._progress.summary.errors += len(keys)
-                elif others := [each for each in records if not self.owns(key_of(each))]:
-                    write_part(part, others)
-                else:
-                    part.unlink()
+        if retry_failed:
+            self._drop_errors(lambda record: self.owns(key_of(record)))
+        with folder_lock(self._out):
+            errors = (record for part in self._error_parts() for record in read_part(part))
+            own_errors = (record for record in errors if self.owns(key_of(record)))
+            self._progress.summary.errors += sum(map(self._is_new, own_errors))
         for part in self._out.glob(f"part-*{self._suffix}"):
             file = self._keys_of(part)
             data = file.read_bytes() if file.exists() else b"".join(map(key_of, read_part(part)))
-            table = np.frombuffer(data, [("group", "<u8"), ("rest", f"V{KEY_BYTES - GROUP_BYTES}")])
-            own = table[table["group"] % np.uint64(self._world_size) == self._rank]
-            self._recorded.update(sorted(own.view(f"V{KEY_BYTES}").tolist()))
+            keys = (data[start : start + KEY_BYTES] for start in range(0, len(data), KEY_BYTES))
+            self._recorded.update(sorted(filter(self.owns, keys)))
         for file in (self._out / STATE).glob("*.seals"):
             self._sealed.update(map(bytes.fromhex, file.read_text().split()))
 
@@ -70,8 +73,7 @@ class Ledger:
     def pending(self, units: Iterable[Item | Shard]) -> Iterator[Item | Shard]:
         """This rank's share, each once, without what has a record."""
         for unit in units:
-            key = unit.group if isinstance(unit, Shard) else key_of(unit.fields)
-            if not self.owns(key):
+            if not self.owns(key := unit.key):
                 continue
             if isinstance(unit, Shard):
                 if self._listed.add(key):
@@ -82,20 +84,23 @@ class Ledger:
                 yield unit
 
     def _unfinished(self, shard: Shard) -> Iterator[Shard]:
-        done, size = self._recorded.starting_with(shard.group), size_of(shard.location)
-        if size and _seal(shard.end_key(size), done) in self._sealed:
-            self._progress.skip(len(done), shard_bytes=size)
+        done = self._recorded.starting_with(shard.key)
+        shard = Shard(shard.location, done, size_of(shard.location))
+        if shard.size and _seal(shard.end_key, done) in self._sealed:
+            self._progress.skip(len(done), shard_bytes=shard.size)
+            self._whole |= self._broken & {shard.key}
         else:
             self._progress.skip(len(done))
-            yield Shard(shard.location, done)
+            yield shard
 
     def add(self, chunk: Chunk) -> None:
         """A record that is there already, as after Ray's second try at a task, is dropped."""
-        new = [record for record in chunk.records if self._recorded.add(key_of(record))]
+        new = [record for record in chunk.records if self._is_new(record)]
         new = [record if "error" in record else self._finish(record) for record in new]
         self._records += new
         self._progress.advance(new, chunk)
         self._seals += [_seal(x, self._recorded.starting_with(x[:GROUP_BYTES])) for x in chunk.ends]
+        self._whole.update(self._broken.intersection(end[:GROUP_BYTES] for end in chunk.ends))
         if (
             len(self._records) >= PART_RECORDS
             or time.monotonic() - self._committed > COMMIT_SECONDS
@@ -113,6 +118,11 @@ class Ledger:
             write_part(part, results)
         if errors := [record for record in records if "error" in record]:
             write_part(self._out / f"errors-{name}", errors)
+        if mended := self._whole:
+            self._broken, self._whole = self._broken - mended, set()
+            self._progress.summary.errors -= self._drop_errors(
+                lambda record: is_shard_error(record) and key_of(record)[:GROUP_BYTES] in mended
+            )
         if seals:
             file = (self._out / STATE / name).with_suffix(".seals")
             write_atomically(file, "\n".join(seal.hex() for seal in seals).encode())
@@ -121,6 +131,30 @@ class Ledger:
     def close(self) -> None:
         for keys in (self._recorded, self._listed, self._sealed):
             keys.close()
+
+    def _is_new(self, record: Record) -> bool:
+        if not is_shard_error(record):
+            return self._recorded.add(key_of(record))
+        count = len(self._broken)
+        self._broken.add(key_of(record)[:GROUP_BYTES])
+        return len(self._broken) > count
+
+    def _error_parts(self) -> list[Path]:
+        return list(self._out.glob(f"errors-*{self._suffix}"))
+
+    def _drop_errors(self, is_dropped: Callable[[Record], bool]) -> int:
+        """Gives how many."""
+        count = 0
+        with folder_lock(self._out):  # another rank may be at it too
+            for part in self._error_parts():
+                records = list(read_part(part))
+                kept = [record for record in records if not is_dropped(record)]
+                count += len(records) - len(kept)
+                if not kept:
+                    part.unlink()
+                elif len(kept) < len(records):
+                    write_part(part, kept)
+        return count
 
     def _keys_of(self, part: Path) -> Path:
         return self._out / STATE / f"{part.stem}.keys"

@@ -14,7 +14,6 @@ from cwatr.batch.items import (
     cause_of,
     failed,
     is_remote,
-    key_of,
     open_location,
 )
 from cwatr.batch.listing import PARQUET
@@ -44,14 +43,14 @@ def size_of(location: str) -> int:
 
 def read_shard(shard: Shard) -> Iterator[Item | ShardEnd]:
     """Its pictures that are not done. If it is damaged: those before that, and an error."""
-    name, size = public_name(shard.location), size_of(shard.location)
+    name = public_name(shard.location)
     is_parquet = name.lower().endswith(PARQUET)
     try:
         with open_location(shard.location) as file:
             for item in _parquet(file, name, shard.location) if is_parquet else _tar(file, name):
-                if key_of(item.fields) not in shard.done:
+                if item.key not in shard.done:
                     yield item
-        yield ShardEnd(shard.end_key(size))
+        yield ShardEnd(shard.end_key)
     except ImportError:
         raise
     except Exception as error:  # archives, decompressors and file systems each have their own

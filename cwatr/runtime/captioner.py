@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import replace
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -57,7 +56,6 @@ class Captioner:
         self.detail, self.min_object_score = detail, min_object_score
         self._search = Search(bundle.vocabulary, bundle.max_tokens)
         self._bias, self._reader = WordBias(bundle.vocabulary), Reader(bundle.vocabulary)
-        self.request()
 
     @classmethod
     def load(
@@ -76,6 +74,7 @@ class Captioner:
         check_score(min_object_score)
 
         def start(bundle: Bundle) -> "Captioner":
+            Controls(bundle.beams, detail).updated(beams=beams).rules(bundle)  # before a long build
             backend, choice = open_backend(bundle, device, precision, threads)
             return cls(
                 bundle,
@@ -163,8 +162,7 @@ class Captioner:
         return self._open_backend().batch_size
 
     def request(self, **controls: Any) -> Request:
-        given = {name: value for name, value in controls.items() if value is not None}
-        asked = replace(Controls(self.beams, self.detail), **given)
+        asked = Controls(self.beams, self.detail).updated(**controls)
         return Request(asked.rules(self.bundle), asked.detail)
 
     def answer(

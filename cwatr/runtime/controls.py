@@ -1,7 +1,7 @@
 """What a caller may ask of a caption, checked and turned into the search's rules."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,10 @@ class Controls:
     banned: Iterable[str] | str = ()
     max_words: int | None = None
     n_best: int = 1
+
+    def updated(self, **changes: Any) -> "Controls":
+        """None leaves a control as it is."""
+        return replace(self, **{name: x for name, x in changes.items() if x is not None})
 
     def as_json(self) -> dict[str, Any]:
         """In one form, however they were spelled."""
