@@ -118,3 +118,18 @@ def test_word_pieces_are_joined_and_a_required_word_stays_whole():
     for required, expected in (((), "a cater"), ([[cat]], "a cat")):
         (found,) = Search(pieces, LONGEST)(Bigrams(counts), 1, Rules(required=required))[0]
         assert pieces.decode(found.tokens) == expected
+
+
+def test_an_article_is_mended_without_breaking_a_ban_or_repeating_a_caption():
+    vocabulary = Vocabulary((*SPECIAL_WORDS, "a", "an", "orange", "red", "bus"), (), (), (), ())
+    a, an, orange, red, bus = range(len(SPECIAL_WORDS), len(vocabulary.words))
+    counts = np.full((1, bus + 1, bus + 1), 1e-9)
+    before, after = [START, START, a, a, an, orange, red, bus], [a, an, orange, red, orange, bus]
+    counts[0, before, [*after, bus, END]] = 0.7, 0.3, 0.6, 0.4, 1, 1, 1, 1
+
+    def texts(**rules):
+        (found,) = Search(vocabulary, LONGEST)(Bigrams(counts), 1, Rules(**rules))
+        return [vocabulary.decode(each.tokens) for each in found]
+
+    assert texts(n_best=2) == ["an orange bus", "a red bus"]
+    assert texts(banned=[[an, orange]]) == texts(banned=[[an]]) == ["a red bus"]

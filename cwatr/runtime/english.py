@@ -3,6 +3,8 @@
 import re
 
 _WORD = re.compile(r"[^\W_]+(?:'[^\W_]+)?")
+# Not "a one way street", "a uniform" or the letter in "an a and a b".
+_AFTER_AN = re.compile(r"a(?!nd$)|e(?!u)|i(?![ns]$)|o(?!ne|[fnr]$)|u(?:m|p.|r[bn]|n[^i])")
 
 
 def split_words(text: str) -> list[str]:
@@ -185,4 +187,4 @@ def is_person(label: str) -> bool:
 
 
 def article(word: str) -> str:
-    return "an" if word[0] in "aeiou" else "a"
+    return "an" if _AFTER_AN.match(word) else "a"

@@ -1,7 +1,6 @@
 """From the graphs' outputs and the search's tokens to a result."""
 
 import math
-import re
 from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any
@@ -21,8 +20,6 @@ _MIN_TAG_SCORE, _MAX_TAGS = 0.65, 10
 _MIN_ATTRIBUTE_SCORE, _MAX_ATTRIBUTES = 0.4, 3
 _MIN_KEYWORD_SCORE, _MAX_KEYWORDS = 0.05, 8
 _SUPPORT = 1.5
-# A bonus can bring in "orange" after the search has settled on "a".
-_A_FOR_AN = re.compile(r"(?<!\S)a (?=a(?!nd )|e(?!u)|i(?![ns] )|o(?!ne|[fnr] ))")
 
 
 class Reader:
@@ -38,11 +35,10 @@ class Reader:
         """`seen` holds one picture's rows."""
         vocabulary = self._vocabulary
         keywords = seen.get("keyword_scores", np.empty(0))  # a bundle of format 1 has none
-        texts = [_A_FOR_AN.sub("an ", vocabulary.decode(each.tokens)) for each in found]
+        texts = [vocabulary.decode(each.tokens) for each in found]
         scores = (self._confidence(*each, keywords) for each in zip(texts, found, strict=True))
-        captions = list(
-            map(Caption, texts, accumulate(scores, min))
-        )  # they keep the search's order
+        falling = accumulate(scores, min)  # they keep the search's order
+        captions = list(map(Caption, texts, falling))
         best = captions[0] if captions else Caption("", 0.0)
         objects = self._objects(seen, frame.size, min(min_object_score, MIN_MENTION_SCORE))
         shown = sum(each.score > min_object_score for each in objects)

@@ -8,10 +8,11 @@ from numpy.typing import NDArray
 
 from cwatr.runtime.backend import Run
 from cwatr.runtime.constraints import Phrases, Progress, completes
-from cwatr.runtime.vocabulary import END, JOINED, START, Vocabulary
+from cwatr.runtime.english import article
+from cwatr.runtime.vocabulary import END, JOINED, START, UNKNOWN, Vocabulary
 
 DEFAULT_BEAMS, MAX_BEAMS = 3, 8
-_REPEAT_PENALTY = 1e3  # finite, so that a beam with nothing else to say still goes on
+_FAULT = 1e3  # finite, so that a beam with nothing else to say still goes on
 _BANNED = -1e5  # below what the step graph gives a word that breaks its rules
 
 
@@ -37,6 +38,9 @@ class Search:
         self._is_content = np.ones(len(vocabulary.words), bool)
         self._is_content[vocabulary.find(vocabulary.function_words)] = False
         self._is_joined = np.array([word.startswith(JOINED) for word in vocabulary.words])
+        self._a, self._an = (vocabulary.encode([word])[0] for word in ("a", "an"))
+        self._takes_an = np.array([article(word) == "an" for word in vocabulary.words])
+        self._takes_an &= UNKNOWN not in (self._a, self._an)
 
     def __call__(
         self, run: Run, count: int, rules: Rules, bias: NDArray[np.float32] | None = None
@@ -54,6 +58,9 @@ class Search:
         totals[:, 0] = 0  # the beams start alike, so one speaks for all
         endings = np.full((count, steps, beams), -np.inf)  # the mean, had a beam ended there
         histories = []
+        # A bonus can bring in "orange" after "a", which becomes "an" at the end. That must not
+        # break a rule, so where one has an article the search avoids such pairs instead.
+        mend = all({self._a, self._an}.isdisjoint(x) for x in (*rules.required, *rules.banned))
         progress = Progress(rules.required, count, beams) if rules.required else None
         inputs: dict[str, NDArray[Any]] = {
             "tokens": np.full((count, beams), START, np.int64),
@@ -68,6 +75,8 @@ class Search:
             log_probs, words = run.step(inputs)
             options = totals[..., None] + log_probs
             options -= self._penalties(history[..., :length], words, bias, rules)
+            if not mend:
+                options -= _FAULT * self._mismatched(history[..., length - 1, None], words)
             ends = words == END
             if length > rules.shortest:
                 endings[:, length - 1] = np.where(ends[..., -1], options[..., -1] / length, -np.inf)
@@ -89,18 +98,24 @@ class Search:
             inputs = {"tokens": tokens, "parents": parents}
 
         def best_of(row: int) -> list[Hypothesis]:
-            found = []
-            for place in np.argsort(-endings[row].ravel(), kind="stable")[: rules.n_best].tolist():
+            found: dict[tuple[int, ...], float] = {}
+            for place in np.argsort(-endings[row].ravel(), kind="stable").tolist():
                 said, beam = divmod(place, beams)
-                if (mean := float(endings[row, said, beam])) > _BANNED / steps / 2:
-                    tokens = histories[said][row, beam, 1 : said + 1].tolist()
-                    biases = (
-                        bias[row, tokens].clip(max=0).sum() + bias[row, [*{*tokens}]].clip(0).sum()
-                    )
-                    found.append(Hypothesis(tokens, min(0.0, mean - float(biases) / (said + 1))))
-            return found
+                mean = float(endings[row, said, beam])
+                if len(found) == rules.n_best or mean <= _BANNED / steps / 2:
+                    break
+                tokens = histories[said][row, beam, 1 : said + 1].copy()
+                bonuses = bias[row, [*{*tokens.tolist()}]].clip(min=0).sum()
+                biases = float(bias[row, tokens].clip(max=0).sum() + bonuses) / (said + 1)
+                tokens[:-1][mend & self._mismatched(tokens[:-1], tokens[1:])] = self._an
+                found.setdefault(tuple(tokens.tolist()), min(0.0, mean - biases))
+            return [Hypothesis([*tokens], mean) for tokens, mean in found.items()]
 
         return [best_of(row) for row in range(count)]
+
+    def _mismatched(self, before: NDArray[Any], words: NDArray[Any]) -> NDArray[np.bool_]:
+        wrong: NDArray[np.bool_] = (before == self._a) & self._takes_an[words]
+        return wrong
 
     def _penalties(
         self, history: NDArray[Any], words: NDArray[Any], bias: NDArray[Any], rules: Rules
@@ -110,7 +125,7 @@ class Search:
         after_same = history[..., None, :-1] == history[..., None, -1:]
         repeats = (same & after_same).any(axis=-1) & self._is_content[words]
         bonus = np.maximum(bias[np.arange(len(words))[:, None, None], words], 0)
-        penalties: NDArray[Any] = repeats * _REPEAT_PENALTY + same.any(axis=-1) * bonus
+        penalties: NDArray[Any] = repeats * _FAULT + same.any(axis=-1) * bonus
         for phrase in rules.banned:
             if len(phrase) > 1:
                 penalties[completes(history, words, phrase)] = np.inf
