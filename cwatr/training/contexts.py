@@ -14,6 +14,7 @@ from cwatr.data.samples import Sample
 from cwatr.models.context import Context
 from cwatr.models.model import Model
 from cwatr.runtime import english
+from cwatr.runtime.vocabulary import Vocabulary
 from cwatr.training.corpus import Corpus
 
 _LENDERS = 4  # pictures that a sample without one may borrow from
@@ -52,7 +53,7 @@ class Contexts:
 
 def own_examples(corpus: Corpus, max_words: int) -> tuple[list[Example], NDArray[np.float64]]:
     """The captioned pictures, and how often to draw each."""
-    captions = [_captions(sample, corpus, max_words) for sample in corpus.pictures]
+    captions = [usable_captions(sample, corpus.vocabulary, max_words) for sample in corpus.pictures]
     kept = np.flatnonzero([bool(each) for each in captions])
     examples = [Example(captions[i], [i], borrowed=False, colours={}) for i in kept.tolist()]
     return examples, corpus.rarity(corpus.pictures)[kept]
@@ -62,7 +63,8 @@ def borrowed_examples(
     corpus: Corpus, contexts: Contexts, max_words: int
 ) -> tuple[list[Example], NDArray[np.float64]]:
     """Samples without a picture take the context of pictures with like boxes and tags."""
-    usable = [(text, each) for text in corpus.texts if (each := _captions(text, corpus, max_words))]
+    cleaned = ((text, usable_captions(text, corpus.vocabulary, max_words)) for text in corpus.texts)
+    usable = [(text, captions) for text, captions in cleaned if captions]
     texts = [text for text, _ in usable]
     if not texts:
         return [], np.empty(0)
@@ -92,6 +94,6 @@ def borrowed_examples(
     return examples, (corpus.rarity(texts) - 0.8).clip(max=1.5)
 
 
-def _captions(sample: Sample, corpus: Corpus, max_words: int) -> list[list[str]]:
+def usable_captions(sample: Sample, vocabulary: Vocabulary, max_words: int) -> list[list[str]]:
     cleaned = map(clean_caption, sample.captions)
-    return [words for words in cleaned if 0 < len(corpus.vocabulary.encode(words)) <= max_words]
+    return [words for words in cleaned if 0 < len(vocabulary.encode(words)) <= max_words]

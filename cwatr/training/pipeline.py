@@ -12,7 +12,6 @@ from torch import nn
 
 from cwatr.data.samples import Sample
 from cwatr.models.config import ModelConfig
-from cwatr.models.model import Model
 from cwatr.models.store import to_checkpoint
 from cwatr.runtime.checkpoint import FORMAT, Checkpoint
 from cwatr.runtime.errors import UsageError
@@ -55,6 +54,7 @@ def train(
         raise UsageError(
             f"{out} holds a checkpoint that was not trained there: choose another --out"
         )
+    _check(config, schedules, fine_tuning=bool(start))
     out.mkdir(parents=True, exist_ok=True)
     data = digest([_content(sample) for sample in samples])
     try:
@@ -85,7 +85,6 @@ def _run_stages(
 ) -> None:
     model, corpus, tuning, kept = prepared
     config, names = model.config, corpus.vocabulary
-    _check(model, schedules, fine_tuning=bool(tuning))
 
     def stage(name: str, module: nn.Module, task: Callable[[], Task], *inputs: object) -> str:
         """`inputs` is all else that shapes the stage: a saved one that differs is refused."""
@@ -122,9 +121,9 @@ def _run_stages(
         before = stage(name, model.decoder, on_contexts(task), before)
 
 
-def _check(model: Model, schedules: Mapping[str, Schedule], fine_tuning: bool) -> None:
+def _check(config: ModelConfig, schedules: Mapping[str, Schedule], fine_tuning: bool) -> None:
     lacking = {
-        "SCN-LSTM": ("pretraining", "self-critical") if model.config.lstm.members else (),
+        "SCN-LSTM": ("pretraining", "self-critical") if config.lstm.members else (),
         "fine-tuning": ("attributes", "pretraining", "self-critical") if fine_tuning else (),
     }
     for kind, stages in lacking.items():

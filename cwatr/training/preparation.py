@@ -20,7 +20,7 @@ from cwatr.runtime.errors import DataError, UsageError
 from cwatr.runtime.hub import published_weights
 from cwatr.runtime.nouns import Nouns
 from cwatr.training.attributes import allowed_attributes
-from cwatr.training.contexts import own_examples
+from cwatr.training.contexts import usable_captions
 from cwatr.training.corpus import Corpus
 from cwatr.training.features import FeatureCache
 from cwatr.training.finetuning import FineTuning
@@ -46,19 +46,15 @@ def prepare(
 ) -> Prepared:
     if not any(sample.path and sample.captions for sample in samples):
         raise DataError("training needs pictures with English captions, and the data has none")
-    find_pictures([sample for sample in samples if sample.path])
+    find_pictures([sample for sample in samples if sample.path])  # before any download
     torch.manual_seed(seed)
     boxed = any(sample.instances for sample in samples if sample.path)
     if start:
         return _fine_tuned(samples, features, start, boxed)
 
     known = empty_vocabulary(bert.word_pieces() if config.decoder.bert else ())
-    default = Checkpoint.read(CHECKPOINT)
-    theirs = ModelConfig().changed(default.config)
-    parts = ("backbone", "detector", "attributes")
-    lent = not boxed and all(getattr(config, part) == getattr(theirs, part) for part in parts)
-    if lent:
-        names = {name: tuple(default.vocabulary[name]) for name in ("classes", "attributes")}
+    if lent := None if boxed else _default_with_heads_of(config):
+        names = {name: tuple(lent.vocabulary[name]) for name in ("classes", "attributes")}
         known = replace(known, **names)
     vocabulary, nouns = build_vocabulary(samples, config.keywords, known, trained=False)
     model = Model(config, vocabulary).eval()
@@ -69,7 +65,7 @@ def prepare(
     kept = {}
     if lent:
         for part in ("standardize", "detector", "attributes"):
-            load_weights(model.get_submodule(part), default.weights, prefix=f"{part}.")
+            load_weights(model.get_submodule(part), lent.weights, prefix=f"{part}.")
     else:
         model.standardize.fit(corpus.cache.features(corpus.rows[:: 1 + len(corpus.rows) // 512]))
     if not boxed:
@@ -80,19 +76,24 @@ def prepare(
     return Prepared(model, corpus, None, kept)
 
 
+def _default_with_heads_of(config: ModelConfig) -> Checkpoint | None:
+    default = Checkpoint.read(CHECKPOINT)
+    theirs, parts = ModelConfig().changed(default.config), ("backbone", "detector", "attributes")
+    return default if all(getattr(config, x) == getattr(theirs, x) for x in parts) else None
+
+
 def cached(samples: Sequence[Sample], model: Model, nouns: Nouns, features: Path) -> Corpus:
     pictures = [sample for sample in samples if sample.path]
-    cache = FeatureCache(features, model.backbone, model.config.backbone)
-    rows = np.array(cache.add(pictures, find_pictures(pictures)))
-    texts = [sample for sample in samples if not sample.path]
-    corpus = Corpus(pictures, texts, model.vocabulary, nouns, cache, rows)
-    if not own_examples(corpus, longest := model.config.decoder.max_tokens - 1)[0] and any(
-        sample.captions for sample in pictures
-    ):
+    longest = model.config.decoder.max_tokens - 1
+    fitting = (usable_captions(sample, model.vocabulary, longest) for sample in pictures)
+    if any(sample.captions for sample in pictures) and not any(fitting):
         raise DataError(
             f"every caption is over {longest} words: raise decoder.max_tokens with --set"
         )
-    return corpus
+    cache = FeatureCache(features, model.backbone, model.config.backbone)
+    rows = np.array(cache.add(pictures, find_pictures(pictures)))
+    texts = [sample for sample in samples if not sample.path]
+    return Corpus(pictures, texts, model.vocabulary, nouns, cache, rows)
 
 
 def _fine_tuned(
