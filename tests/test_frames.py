@@ -8,6 +8,8 @@ from PIL import Image
 
 from cwatr import PictureError
 from cwatr.robotics import ENCODINGS, decode_frame
+from cwatr.robotics.frames import read_raw
+from cwatr.runtime.pictures import read_frame
 
 BT601 = (
     np.array([[65.481, 128.553, 24.966], [-37.797, -74.203, 112], [112, -93.786, -18.214]]) / 255
@@ -72,6 +74,15 @@ def test_each_encoding_gives_the_photograph(rgb, encoding):
     layout = {"step": rows.shape[1] + 7, "big_endian": True}
     message = decode_frame(array.array("B", padded), encoding.upper(), 600, 400, **layout)
     np.testing.assert_equal(np.asarray(message), pixels)
+
+
+@pytest.mark.parametrize("encoding", ["yuyv", "nv21", "nv24", "bayer_rggb8", "bayer_gbrg16"])
+def test_a_large_frame_is_halved_and_keeps_its_size_and_look(rgb, encoding):
+    frame, _ = encode(rgb, encoding)
+    assert decode_frame(frame, encoding, at_least=200).size == (300, 200)
+    quick, exact = read_raw(frame, 98, encoding=encoding), read_frame(rgb, 98)
+    assert quick.size == exact.size
+    assert np.abs(quick.pixels - exact.pixels.astype(float)).mean() < 1.5
 
 
 @pytest.mark.parametrize("bits", [10, 12, 14])

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from cwatr.runtime.errors import PictureError
-from cwatr.runtime.pictures import MAX_PIXELS, to_8_bits
+from cwatr.runtime.pictures import MAX_PIXELS, Frame, least_side, read_frame, to_8_bits
 
 _ALIASES = {
     "yuv422": "uyvy",
@@ -25,6 +26,7 @@ ENCODINGS = (
     *(f"{name}{depth}" for name in (*_PACKED, *_BAYER) for depth in (8, 16)),
     *("yuyv", "uyvy", *_PLANAR, *_ALIASES),
 )
+_FULL_SIZE = "full_size"  # in an image's `info`
 # Video's 16-235 and 16-240 to JPEG's full range, in which Pillow converts.
 _LUMA = ((np.arange(256) - 16) * 255 / 219).round().clip(0, 255).astype(int).tolist()
 _CHROMA = ((np.arange(256) - 128) * 255 / 224 + 128).round().clip(0, 255).astype(int).tolist()
@@ -40,11 +42,13 @@ def decode_frame(
     big_endian: bool = False,
     bits: int | None = None,
     full_range: bool = False,
+    at_least: int | None = None,
 ) -> Image.Image:
     """An RGB image from an array with the frame's shape, or from a flat buffer and its sizes.
 
     `step` is the buffer's bytes per row. `bits` is how many of 16 the sensor fills; without it
     the frame's peak tells. YUV is BT.601, in video range unless `full_range`. Alpha is ignored.
+    YUV and Bayer come at half size if that leaves `at_least` pixels a side.
     """
     name = _ALIASES.get(str(encoding).lower(), str(encoding).lower())
     try:
@@ -63,9 +67,15 @@ def decode_frame(
             values = _checked(data, dtype, channels)
         else:
             values = _unpadded(data, kind, dtype, channels, width, height, step)
-        return _to_rgb(values, kind, bits, full_range)
+        return _to_rgb(values, kind, bits, full_range, at_least or MAX_PIXELS)
     except (TypeError, ValueError) as error:
         raise PictureError(f"<{encoding} frame>", str(error)) from error
+
+
+def read_raw(data: Any, side: int, **layout: Any) -> Frame:
+    """`read_frame` for what `decode_frame` takes."""
+    image = decode_frame(data, **layout, at_least=least_side(side))
+    return replace(read_frame(image, side), size=image.info.get(_FULL_SIZE, image.size))
 
 
 def _checked(array: NDArray[Any], dtype: np.dtype[Any], channels: int) -> NDArray[Any]:
@@ -125,7 +135,9 @@ def _unpadded(
     return np.ndarray((rows, width, channels), dtype, buffer, strides=strides)
 
 
-def _to_rgb(values: NDArray[Any], kind: str, bits: int | None, full_range: bool) -> Image.Image:
+def _to_rgb(
+    values: NDArray[Any], kind: str, bits: int | None, full_range: bool, at_least: int
+) -> Image.Image:
     if kind in _PACKED[:4]:
         values = values[..., :3] if values.itemsize > 1 else values  # alpha is not the peak
     if values.itemsize > 1:
@@ -138,7 +150,8 @@ def _to_rgb(values: NDArray[Any], kind: str, bits: int | None, full_range: bool)
             "RGB", values.shape[1::-1], np.ascontiguousarray(values), "raw", mode
         )
     if kind in _BAYER:
-        return _demosaic(values[..., 0], kind[-4:])
+        demosaic = _binned if min(values.shape[:2]) >= 2 * at_least else _demosaic
+        return demosaic(values[..., 0], kind[-4:])
     if values.shape[1] % 2 and kind != "nv24":
         raise ValueError("its width must be even")
     if kind in _PLANAR:
@@ -150,15 +163,31 @@ def _to_rgb(values: NDArray[Any], kind: str, bits: int | None, full_range: bool)
     else:
         luma, chroma = (values[..., index] for index in ((0, 1) if kind == "yuyv" else (1, 0)))
     u, v = (chroma[:, start::2] for start in ((1, 0) if kind == "nv21" else (0, 1)))
-    return _from_yuv([luma, u, v], full_range)
+    return _from_yuv([luma, u, v], full_range, halved=min(luma.shape) >= 2 * at_least)
 
 
-def _from_yuv(planes: Sequence[NDArray[np.uint8]], full_range: bool) -> Image.Image:
+def _from_yuv(planes: Sequence[NDArray[np.uint8]], full_range: bool, halved: bool) -> Image.Image:
     images = [Image.fromarray(np.ascontiguousarray(plane)) for plane in planes]
+    size = images[0].size
+    if halved:
+        images = [x.reduce((2 * x.width // size[0], 2 * x.height // size[1])) for x in images]
     if not full_range:
         images = list(map(Image.Image.point, images, (_LUMA, _CHROMA, _CHROMA)))
     whole = [image.resize(images[0].size, Image.Resampling.NEAREST) for image in images]
-    return Image.merge("YCbCr", whole).convert("RGB")
+    image = Image.merge("YCbCr", whole).convert("RGB")
+    image.info[_FULL_SIZE] = size
+    return image
+
+
+def _binned(mosaic: NDArray[np.uint8], order: str) -> Image.Image:
+    """One pixel from each 2x2 cell."""
+    height, width = mosaic.shape
+    sites = (mosaic[i // 2 : height // 2 * 2 : 2, i % 2 : width // 2 * 2 : 2] for i in range(4))
+    planes = [Image.fromarray(np.ascontiguousarray(site)) for site in sites]
+    green = Image.blend(planes[order.index("g")], planes[order.rindex("g")], 0.5)
+    image = Image.merge("RGB", [planes[order.index("r")], green, planes[order.index("b")]])
+    image.info[_FULL_SIZE] = width, height
+    return image
 
 
 def _demosaic(mosaic: NDArray[np.uint8], order: str) -> Image.Image:

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from cwatr.robotics.frames import decode_frame
+from cwatr.robotics.frames import read_raw
 from cwatr.runtime.blank import block_means
 from cwatr.runtime.captioner import Captioner
 from cwatr.runtime.errors import PictureError, UsageError
@@ -144,10 +144,8 @@ class Stream:
         try:
             if isinstance(waiting.data, Exception):
                 raise waiting.data
-            picture = (
-                decode_frame(waiting.data, **waiting.layout) if waiting.layout else waiting.data
-            )
-            frame = read_frame(picture, self._captioner.bundle.side)
+            read = read_raw if waiting.layout else read_frame
+            frame = read(waiting.data, self._captioner.bundle.side, **waiting.layout)
 
             def compute() -> Result:
                 return self._captioner.answer([frame], self._request)[0]

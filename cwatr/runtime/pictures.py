@@ -51,18 +51,31 @@ class Frame:
 
 def read_frame(picture: Picture, side: int, lap: Lap = untimed) -> Frame:
     """Stretch the whole picture to a square. Training and the runtime both call this."""
-    # With this margin a VGA file gives exactly the pixels of its array,
-    # and a 12-megapixel JPEG is still decoded at an eighth of its size.
-    image, size = read_upright(picture, at_least=side * 7 // 4)
+    image, size = _read(picture, least_side(side))
     lap("decode")
     square = image.resize((side, side), Image.Resampling.BILINEAR, reducing_gap=2.0)
-    return Frame(np.asarray(square), size, path_of(picture))
+    return Frame(np.asarray(square.convert("RGB")), size, path_of(picture))
+
+
+def least_side(side: int) -> int:
+    """How far a decoder may shrink a picture for a model of that side.
+
+    With this margin a VGA file gives exactly the pixels of its array, and a 12-megapixel JPEG is
+    still decoded at an eighth of its size.
+    """
+    return side * 7 // 4
 
 
 def read_upright(
     picture: Picture, at_least: int | None = None
 ) -> tuple[Image.Image, tuple[int, int]]:
     """The upright RGB image and its full size. A JPEG may shrink to `at_least` pixels a side."""
+    image, size = _read(picture, at_least)
+    return image if image.mode == "RGB" else image.convert("RGB"), size
+
+
+def _read(picture: Picture, at_least: int | None) -> tuple[Image.Image, tuple[int, int]]:
+    """Grey stays grey, which is a quarter of the bytes to turn and resize."""
     try:
         if isinstance(picture, np.ndarray):
             return _upright(_from_array(picture), None)
@@ -147,7 +160,7 @@ def _upright(image: Image.Image, at_least: int | None) -> tuple[Image.Image, tup
         width, height = image.size
     # Read after loading: the TIFF and HEIF decoders turn the picture and clear the tag.
     orientation = image.getexif().get(ExifTags.Base.Orientation)
-    image = _to_rgb(image)
+    image = _opaque(image)
     if orientation in _UPRIGHT:
         image = image.transpose(_UPRIGHT[orientation])
         if orientation >= 5:
@@ -155,14 +168,14 @@ def _upright(image: Image.Image, at_least: int | None) -> tuple[Image.Image, tup
     return image, (width, height)
 
 
-def _to_rgb(image: Image.Image) -> Image.Image:
+def _opaque(image: Image.Image) -> Image.Image:
     if image.mode.startswith(("I", "F")):
         image = Image.fromarray(to_8_bits(np.asarray(image)))
     if image.has_transparency_data:
-        layer = image.convert("RGBA")
+        layer = image if image.mode == "RGBA" else image.convert("RGBA")
         image = Image.new("RGB", image.size, "white")
         image.paste(layer, mask=layer)
-    return image if image.mode == "RGB" else image.convert("RGB")
+    return image if image.mode in ("RGB", "L") else image.convert("RGB")
 
 
 def to_8_bits(values: NDArray[Any], bits: int | None = None) -> NDArray[np.uint8]:
@@ -176,10 +189,8 @@ def to_8_bits(values: NDArray[Any], bits: int | None = None) -> NDArray[np.uint8
     values *= 255 / next(
         (2**n - 1 for n in ([bits] if bits else depths) if peak < 2**n - 0.5), peak
     )
-    eight_bits: NDArray[np.uint8] = np.rint(values.clip(0, 255, out=values), out=values).astype(
-        np.uint8
-    )
-    return eight_bits
+    np.rint(values.clip(0, 255, out=values), out=values)
+    return values.astype(np.uint8)
 
 
 def probe_pictures(count: int, side: int) -> NDArray[np.uint8]:
