@@ -5,6 +5,7 @@ import signal
 import sys
 from dataclasses import asdict
 
+from cwatr.batch.job import FORMATS, run_batch
 from cwatr.cli.options import add_controls, add_runtime, controls_of, loading_of, print_record
 from cwatr.runtime.errors import UsageError
 
@@ -18,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a folder, glob, .txt list, .tar, .parquet or URL",
     )
     add("--out", required=True, metavar="DIR")
-    add("--format", choices=("jsonl", "parquet", "coco", "txt"), default="jsonl")
+    add("--format", choices=FORMATS, default=FORMATS[0])
     add(
         "--overwrite-sidecars", action="store_true", help="with --format txt, replace existing ones"
     )
@@ -34,8 +35,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from cwatr.batch import run_batch
-
     if (options.rank is None) != (options.world_size is None):
         raise UsageError("give --rank and --world-size together")
     names = "format overwrite_sidecars retry_failed workers rank world_size ray timeout".split()

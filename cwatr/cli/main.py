@@ -5,23 +5,12 @@ import io
 import os
 import sys
 from collections.abc import Sequence
+from importlib import import_module
 
 from cwatr import __version__
-from cwatr.cli import (
-    batch,
-    bench,
-    build,
-    calibrate,
-    caption,
-    doctor,
-    evaluate,
-    export,
-    stream,
-    train,
-)
 from cwatr.runtime.errors import CwatrError, UsageError
 
-_COMMANDS = (caption, batch, stream, bench, evaluate, train, export, calibrate, build, doctor)
+_COMMANDS = "caption batch stream bench evaluate train export calibrate build doctor".split()
 _EXTRA_OF = {
     **dict.fromkeys(("torch", "onnxscript", "onnx_ir", "scipy", "nltk", "transformers"), "train"),
     **dict.fromkeys(("fsspec", "pyarrow"), "batch"),
@@ -38,8 +27,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("--version", action="version", version=f"cwatr {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in _COMMANDS:
-        name = module.__name__.rpartition(".")[2]
+    arguments = sys.argv[1:] if arguments is None else arguments
+    # The other commands' imports would only slow the start.
+    for name in [name for name in arguments[:1] if name in _COMMANDS] or _COMMANDS:
+        module = import_module(f"cwatr.cli.{name}")
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         module.add_arguments(command)
         command.set_defaults(run=module.run)

@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 from onnx import NodeProto, helper
 
-from cwatr.runtime.graphs import constants_of, is_large_linear, rebuild
+from cwatr.runtime.graphs import LARGE_WEIGHT, constants_of, is_large_linear, rebuild
 
 _CONTRIB = "com.microsoft"
 
@@ -43,7 +43,7 @@ class _Graph:
 
 def to_dynamic_int8(model: onnx.ModelProto) -> onnx.ModelProto:
     graph = _Graph(model)
-    for rule in (_linear, _gelu, _attention):
+    for rule in (_linear, _table, _gelu, _attention):
         graph.rewrite(rule)
     return rebuild(model, graph.nodes, graph.constants, [helper.make_opsetid(_CONTRIB, 1)])
 
@@ -66,6 +66,18 @@ def _linear(graph: _Graph, node: NodeProto) -> list[NodeProto]:
     graph.constants[f"{name}:scale"] = scale
     inputs = [source, f"{name}:int8", f"{name}:scale", "", bias]
     return [_fused("DynamicQuantizeMatMul", inputs, last)]
+
+
+def _table(graph: _Graph, node: NodeProto) -> list[NodeProto]:
+    """A table of embeddings stays in FP16, as the checkpoint has it: less to load and to hold."""
+    table = graph.constants.get(node.input[0]) if node.op_type == "Gather" else None
+    if table is None or table.dtype != np.float32 or table.size < LARGE_WEIGHT:
+        return []
+    name, rows = f"{node.input[0]}:half", f"{node.output[0]}:half"
+    graph.constants[name] = table.astype(np.float16)
+    gather = helper.make_node("Gather", [name, node.input[1]], [rows])
+    gather.attribute.extend(node.attribute)
+    return [gather, helper.make_node("Cast", [rows], node.output, to=onnx.TensorProto.FLOAT)]
 
 
 def _gelu(graph: _Graph, node: NodeProto) -> list[NodeProto]:
