@@ -138,6 +138,8 @@ def test_meteor_runs_and_spice_downloads_nothing(capsys, monkeypatch):
         ("a room with a couch and a red couch", True, False),
         ("a tennis player on a tennis court", False, False),
         ("a table with a", False, True),
+        ("a room with a black and white", False, True),
+        ("a man in red with an orange", False, False),
         ("a room with the lights on", False, False),
     ],
 )

@@ -78,6 +78,19 @@ def test_a_bonus_brings_a_word_in_once():
     assert (caption(counts, 2), caption(counts, 2, bias)) == ("a couch", "a red couch")
 
 
+def test_a_phrase_gets_its_noun():
+    counts = table(
+        start={"a": 1},
+        a={"old": 1},
+        old={"and": 0.6, "by": 0.3, "end": 0.1},
+        red={"end": 0.6, "by": 0.3, "rug": 0.1},
+        rug={"end": 1},
+        by={"end": 1},
+        **{"and": {"red": 1}},
+    )
+    assert caption(counts, 1) == caption(counts, 3) == "a old and red rug"
+
+
 @given(st.integers(0, 2**32), st.integers(1, 8))
 def test_scores_are_true_and_neighbours_do_not_matter(seed, beams):
     counts, rules = random_tables(seed), Rules(beams, n_best=(beams + 1) // 2)

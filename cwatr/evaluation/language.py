@@ -1,7 +1,7 @@
 """What a caption's words alone tell: its attributes, and its faults of English."""
 
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import dropwhile, pairwise
 
 from cwatr.runtime import english
 
@@ -23,5 +23,6 @@ def repeats_phrase(words: Sequence[str]) -> bool:
 
 
 def dangles(words: Sequence[str]) -> bool:
-    """Whether it stops short, as in "a table with a"."""
-    return bool(words) and words[-1] in english.NEVER_LAST
+    """Whether it stops short, as in "a table with a" and "a table with a black and white"."""
+    rest = dropwhile(lambda word: word in english.NEVER_NOUNS or word == "and", reversed(words))
+    return bool(words) and (words[-1] in english.NEVER_LAST or next(rest, "") in english.ARTICLES)

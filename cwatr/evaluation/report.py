@@ -22,6 +22,8 @@ Pair = tuple[Sample, Sample]  # a prediction and its references
 
 
 def predict(captioner: Captioner, references: Sequence[Sample], **controls: Any) -> list[Sample]:
+    if any(sample.instances for sample in references):
+        import pycocotools  # noqa: F401  (before any work is done)
     outcomes = captioner.caption_each(find_pictures(references), **controls)
     predictions = []
     for sample, outcome in zip(tqdm(references, unit="picture"), outcomes, strict=True):

@@ -16,7 +16,8 @@ def _words(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-DETERMINERS = _words("a an the some his her their its this these several two three four many")
+ARTICLES = _words("a an the")
+DETERMINERS = ARTICLES | _words("some his her their its this these several two three four many")
 LINKS = _words("of with and or to at from for near next that is are as into has while beside")
 PREPOSITIONS = _words("in on by over under behind through along across around down up inside")
 FUNCTION_WORDS = DETERMINERS | LINKS | PREPOSITIONS | _words("it them him there each one")
@@ -88,6 +89,10 @@ SPELLINGS = {
     "rides": "riding", "eats": "eating", "graze": "grazing", "jumps": "jumping",
     "plays": "playing", "holds": "holding", "swings": "swinging", "smiles": "smiling",
 }  # fmt: skip
+# After an article these leave a phrase unfinished. "An orange" is whole.
+NEVER_NOUNS = frozenset(COLOURS) - {"orange"} | _words(
+    "gray wooden large big small tall huge tiny colorful striped empty old"
+)
 
 # What captions call COCO's classes, besides their own names.
 CLASS_SYNONYMS: dict[str, frozenset[str]] = {

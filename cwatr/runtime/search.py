@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from cwatr.runtime.backend import Run
 from cwatr.runtime.constraints import Phrases, Progress, completes
-from cwatr.runtime.english import article
-from cwatr.runtime.vocabulary import END, JOINED, START, UNKNOWN, Vocabulary
+from cwatr.runtime.grammar import FREE, Grammar
+from cwatr.runtime.vocabulary import END, JOINED, START, Vocabulary
 
 DEFAULT_BEAMS, MAX_BEAMS = 3, 8
 _FAULT = 1e3  # finite, so that a beam with nothing else to say still goes on
@@ -38,9 +38,7 @@ class Search:
         self._is_content = np.ones(len(vocabulary.words), bool)
         self._is_content[vocabulary.find(vocabulary.function_words)] = False
         self._is_joined = np.array([word.startswith(JOINED) for word in vocabulary.words])
-        self._a, self._an = (vocabulary.encode([word])[0] for word in ("a", "an"))
-        self._takes_an = np.array([article(word) == "an" for word in vocabulary.words])
-        self._takes_an &= UNKNOWN not in (self._a, self._an)
+        self._grammar = Grammar(vocabulary)
 
     def __call__(
         self, run: Run, count: int, rules: Rules, bias: NDArray[np.float32] | None = None
@@ -58,9 +56,10 @@ class Search:
         totals[:, 0] = 0  # the beams start alike, so one speaks for all
         endings = np.full((count, steps, beams), -np.inf)  # the mean, had a beam ended there
         histories = []
-        # A bonus can bring in "orange" after "a", which becomes "an" at the end. That must not
-        # break a rule, so where one has an article the search avoids such pairs instead.
-        mend = all({self._a, self._an}.isdisjoint(x) for x in (*rules.required, *rules.banned))
+        # Mending an article afterwards could break a rule that has one.
+        ruled = {token for phrase in (*rules.required, *rules.banned) for token in phrase}
+        mending = not self._grammar.has_article(ruled)
+        faults, states = self._grammar.faults(mending), np.full((count, beams), FREE)
         progress = Progress(rules.required, count, beams) if rules.required else None
         inputs: dict[str, NDArray[Any]] = {
             "tokens": np.full((count, beams), START, np.int64),
@@ -75,8 +74,7 @@ class Search:
             log_probs, words = run.step(inputs)
             options = totals[..., None] + log_probs
             options -= self._penalties(history[..., :length], words, bias, rules)
-            if not mend:
-                options -= _FAULT * self._mismatched(history[..., length - 1, None], words)
+            options[faults[states[..., None], words]] -= _FAULT
             ends = words == END
             if length > rules.shortest:
                 endings[:, length - 1] = np.where(ends[..., -1], options[..., -1] / length, -np.inf)
@@ -89,6 +87,7 @@ class Search:
             parents, tokens = chosen // words.shape[2], words.reshape(count, -1)[rows, chosen]
             totals, history = options.reshape(count, -1)[rows, chosen], history[rows, parents]
             history[..., length] = tokens
+            states = self._grammar.next_state[states[rows, parents], tokens]
             # A picture is done when no open beam is, so far, better than the captions it will give.
             worst_kept = np.sort(endings.reshape(count, -1), axis=1)[:, -rules.n_best]
             done = totals.max(axis=1) / length <= worst_kept
@@ -104,18 +103,14 @@ class Search:
                 mean = float(endings[row, said, beam])
                 if len(found) == rules.n_best or mean <= _BANNED / steps / 2:
                     break
-                tokens = histories[said][row, beam, 1 : said + 1].copy()
+                tokens = histories[said][row, beam, 1 : said + 1]
                 bonuses = bias[row, [*{*tokens.tolist()}]].clip(min=0).sum()
                 biases = float(bias[row, tokens].clip(max=0).sum() + bonuses) / (said + 1)
-                tokens[:-1][mend & self._mismatched(tokens[:-1], tokens[1:])] = self._an
-                found.setdefault(tuple(tokens.tolist()), min(0.0, mean - biases))
+                spelled = self._grammar.mended(tokens) if mending else tokens.tolist()
+                found.setdefault(tuple(spelled), min(0.0, mean - biases))
             return [Hypothesis([*tokens], mean) for tokens, mean in found.items()]
 
         return [best_of(row) for row in range(count)]
-
-    def _mismatched(self, before: NDArray[Any], words: NDArray[Any]) -> NDArray[np.bool_]:
-        wrong: NDArray[np.bool_] = (before == self._a) & self._takes_an[words]
-        return wrong
 
     def _penalties(
         self, history: NDArray[Any], words: NDArray[Any], bias: NDArray[Any], rules: Rules
