@@ -1,0 +1,33 @@
+"""The manual's links lead somewhere, and its commands are valid calls."""
+
+import argparse
+import re
+import shlex
+from importlib import import_module
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_and_commands(page):
+    text = page.read_text(encoding="utf-8")
+    for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+        target = page.parent / name if name else page
+        assert target.exists()
+        assert not anchor or anchor in anchors(target)
+    blocks = "".join(re.findall(r"```sh\n(.*?)```", text, re.DOTALL)).replace("\\\n", "")
+    for line in re.findall(r"^ *cwatr ([^>\n]*)", blocks, re.MULTILINE):
+        if "[" not in line:  # a synopsis
+            command, *arguments = shlex.split(line, comments=True)
+            parser = argparse.ArgumentParser()
+            import_module(f"cwatr.cli.{command}").add_arguments(parser)
+            parser.parse_args(arguments)
