@@ -34,7 +34,7 @@ from cwatr.training.preparation import cached
 from cwatr.training.recipe import Schedule
 from cwatr.training.tfidf import Documents, bin_counts, macro_f1
 
-PICTURES = 6000
+PICTURES, BEAMS = 6000, 3
 PRETRAINING = Schedule(epochs=2, batch=48, rate=2e-3)
 CAPTIONS = Schedule(epochs=1.5, batch=20, rate=2e-3, weight_decay=0.1)
 SHORTER = replace(CAPTIONS, epochs=1, batch=16)
@@ -126,7 +126,7 @@ class Lab:
             Sample(s.id, None, captions=[texts[row]]) for row, s in enumerate(self.val.pictures)
         ]
 
-    def scores(self, model, contexts, beams=3):
+    def scores(self, model, contexts, beams=BEAMS):
         said = self.captions(model, contexts, [Rules(beams)] * len(self.val.pictures))
         return score(said, self.val.pictures)
 
@@ -171,11 +171,11 @@ def novel_table(lab):
             vocabulary.tags[t] for t, s in zip(tags, tag_scores, strict=True) if s > 0.7
         )
         required = tuple(tuple(vocabulary.encode([word])) for word in sorted(named(sure)))
-        guided.append(Rules(MAX_BEAMS, required=required) if required else Rules())
+        guided.append(Rules(MAX_BEAMS, required=required) if required else Rules(BEAMS))
     yield "Decoder", "F1", "CIDEr", "F1, tags required", "CIDEr, tags required"
     for name, pretrained in (("Without pretraining", False), ("With pretraining", True)):
         model = lab.decoder(name, {}, corpus, train, pretrained)
-        free = lab.captions(model, val, [Rules()] * len(true))
+        free = lab.captions(model, val, [Rules(BEAMS)] * len(true))
         yield name, *row(free), *row(lab.captions(model, val, guided))
 
 

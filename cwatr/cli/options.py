@@ -21,7 +21,7 @@ def add_runtime(parser: argparse.ArgumentParser) -> None:
     add_model(parser)
     parser.add_argument("--device", choices=DEVICES, default="auto")
     parser.add_argument("--precision", choices=PRECISIONS, help="default: int8 on a CPU, else fp16")
-    parser.add_argument("--beams", type=int, help="1 is greedy (default: 3, or 5 for SCN-LSTM)")
+    parser.add_argument("--beams", type=int, help="1 is greedy (default: 2, or 5 for SCN-LSTM)")
     parser.add_argument(
         "--detail", choices=DETAILS, default=DEFAULT_DETAIL, help="how many attributes to name"
     )

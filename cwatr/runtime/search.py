@@ -11,7 +11,7 @@ from cwatr.runtime.constraints import Phrases, Progress, completes
 from cwatr.runtime.grammar import FREE, Grammar
 from cwatr.runtime.vocabulary import END, JOINED, START, Vocabulary
 
-DEFAULT_BEAMS, MAX_BEAMS = 3, 8
+DEFAULT_BEAMS, MAX_BEAMS = 2, 8
 _FAULT = 1e3  # finite, so that a beam with nothing else to say still goes on
 _BANNED = -1e5  # below what the step graph gives a word that breaks its rules
 
