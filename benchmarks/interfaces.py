@@ -6,12 +6,13 @@ python benchmarks/interfaces.py {inputs,batch,million,stream}... --pictures FOLD
 import argparse
 import itertools
 import json
-import shutil
+import select
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -22,7 +23,7 @@ from tabulate import tabulate
 
 from cwatr import Captioner
 from cwatr.batch.items import key_of
-from cwatr.robotics import Stream, decode_frame
+from cwatr.robotics import Stream
 from cwatr.runtime.folders import expand
 from cwatr.runtime.pictures import read_frame
 
@@ -38,12 +39,13 @@ def cwatr(*arguments):
     command = [sys.executable, "-m", "cwatr", *map(str, arguments)]
     start, peak = time.perf_counter(), 0
     with psutil.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
-        while True:
-            try:
-                process.wait(0.5)
-                return process.stdout.read(), time.perf_counter() - start, round(peak / 1e6)
-            except psutil.TimeoutExpired:
+        while not select.select([process.stdout], [], [], 0.25)[0]:  # it prints when it is done
+            with suppress(psutil.Error):  # a worker has just ended
                 peak = max(peak, sum(x.memory_info().rss for x in [process, *process.children()]))
+        output = process.stdout.read()
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, command)
+    return output, time.perf_counter() - start, round(peak / 1e6)
 
 
 def inputs(paths, scratch):
@@ -54,7 +56,11 @@ def inputs(paths, scratch):
         grain = np.random.default_rng(0).integers(-4, 5, (height, width, 1), np.int16)
         return (np.asarray(photo.resize((width, height))) + grain).clip(0, 255).astype(np.uint8)
 
-    calls = {}
+    def streamed(frame, **layout):
+        live.submit(frame, **layout)
+        live.wait()
+
+    calls, live = {}, Stream(captioner)
     sizes = {"96x72": (96, 72), "640x480": (640, 480), "12 MP": (4000, 3000), "48 MP": (8000, 6000)}
     for name, size in sizes.items():
         image = Image.fromarray(sized(*size))
@@ -69,12 +75,10 @@ def inputs(paths, scratch):
     calls["1080p RGB array"] = partial(captioner.caption, frame)
     calls["1080p BGR array, turned round"] = partial(captioner.caption, frame[..., ::-1])
     for encoding, raw in (("yuyv", frame[..., :2].copy()), ("bayer_rggb8", frame[..., 0].copy())):
-        calls[f"1080p {encoding}"] = lambda raw=raw, name=encoding: captioner.caption(
-            decode_frame(raw, name)
-        )
+        calls[f"1080p {encoding}, streamed"] = partial(streamed, raw, encoding=encoding)
     for controls in (
         {"beams": 1},
-        {"beams": 2},
+        {"beams": 3},
         {"beams": 5},
         {"detail": "rich"},
         {"required": "blue"},
@@ -84,12 +88,13 @@ def inputs(paths, scratch):
     command = [sys.executable, "-m", "cwatr", "caption", "--device", "cpu", usual]
     calls["640x480 jpg, a new `cwatr caption` process"] = partial(subprocess.check_output, command)
     rounds = np.median([[*map(milliseconds, calls.values())] for _ in range(7)], axis=0)
+    live.close()
     yield "Input", "Median (ms)"
     yield from zip(calls, rounds.round(), strict=True)
 
 
 def batch(paths, scratch):
-    captioner, some = Captioner.load(device="cpu"), paths[::10]
+    captioner, some = Captioner.load(device="cpu"), paths[:: len(paths) // 200][:200]
     yield "Interface", "Pictures", "Seconds", "Pictures a second", "Peak MB"
 
     def row(name, call, pictures):
@@ -101,7 +106,7 @@ def batch(paths, scratch):
     yield row("`caption_batch`", captioner.caption_batch, some)
     decoded = [read_frame(path, captioner.bundle.side).pixels for path in some]
     yield row("`caption_batch`, already decoded and resized", captioner.caption_batch, decoded)
-    for chosen in (some, paths):
+    for chosen in (paths[:1], some, paths):
         (scratch / "list.txt").write_text("\n".join(chosen))
         out, seconds, peak = cwatr(
             "batch", scratch / "list.txt", "--out", scratch / str(len(chosen)), "--json"
@@ -151,18 +156,15 @@ def main():
     tables = {table.__name__: table for table in (inputs, batch, million, stream)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("tables", nargs="+", choices=tables)
-    parser.add_argument("--pictures", type=Path, required=True, help="2,000 or more")
+    parser.add_argument("--pictures", type=Path, required=True, help="200 or more")
+    parser.add_argument("--count", type=int, default=2000, help="the most that a batch takes")
     options = parser.parse_args()
     paths = list(expand([options.pictures.absolute()]))
-    paths = paths[:: max(1, len(paths) // 2000)][:2000]
+    paths = paths[:: max(1, len(paths) // options.count)][: options.count]
     for name in options.tables:
-        scratch = Path(tempfile.mkdtemp())
-        try:
-            print(
-                tabulate(tables[name](paths, scratch), "firstrow", "github"), end="\n\n", flush=True
-            )
-        finally:
-            shutil.rmtree(scratch)
+        with tempfile.TemporaryDirectory() as scratch:
+            rows = tables[name](paths, Path(scratch))
+            print(tabulate(rows, "firstrow", "github"), end="\n\n", flush=True)
 
 
 if __name__ == "__main__":
