@@ -67,6 +67,18 @@ def test_a_phrase_is_not_repeated():
     assert caption(counts, 1) == "a couch and a lamp"
 
 
+def test_a_noun_is_not_named_twice():
+    counts = table(
+        start={"red": 1},
+        red={"couch": 1},
+        couch={"and": 1},
+        a={"couch": 0.9, "lamp": 0.1},
+        lamp={"end": 1},
+        **{"and": {"a": 1}},
+    )
+    assert caption(counts, 1) == "red couch and a lamp"
+
+
 def test_a_bonus_brings_a_word_in_once():
     counts = table(
         start={"a": 1},
@@ -141,7 +153,7 @@ def test_an_article_is_mended_without_breaking_a_ban_or_repeating_a_caption():
     counts[0, before, [*after, bus, END]] = 0.7, 0.3, 0.6, 0.4, 1, 1, 1, 1
 
     def texts(**rules):
-        (found,) = Search(vocabulary, LONGEST)(Bigrams(counts), 1, Rules(**rules))
+        (found,) = Search(vocabulary, LONGEST)(Bigrams(counts), 1, Rules(3, **rules))
         return [vocabulary.decode(each.tokens) for each in found]
 
     assert texts(n_best=2) == ["an orange bus", "a red bus"]

@@ -38,6 +38,7 @@ class Search:
         self._is_content = np.ones(len(vocabulary.words), bool)
         self._is_content[vocabulary.find(vocabulary.function_words)] = False
         self._is_joined = np.array([word.startswith(JOINED) for word in vocabulary.words])
+        self._ends_phrase = ~self._is_content | [word.endswith("ing") for word in vocabulary.words]
         self._grammar = Grammar(vocabulary)
 
     def __call__(
@@ -115,10 +116,11 @@ class Search:
     def _penalties(
         self, history: NDArray[Any], words: NDArray[Any], bias: NDArray[Any], rules: Rules
     ) -> NDArray[Any]:
-        """For a repeated pair of words, as in "a couch and a couch", and for a used bonus."""
+        """For a repeated pair of words or a phrase's last word said again, and for a used bonus."""
         same = history[..., None, 1:] == words[..., None]  # [count, beams, candidates, so far]
-        after_same = history[..., None, :-1] == history[..., None, -1:]
-        repeats = (same & after_same).any(axis=-1) & self._is_content[words]
+        spent = history[..., :-1] == history[..., -1:]
+        spent[..., :-1] |= self._ends_phrase[history[..., 2:]]  # "a black bird on top of a bird"
+        repeats = (same & spent[..., None, :]).any(axis=-1) & self._is_content[words]
         bonus = np.maximum(bias[np.arange(len(words))[:, None, None], words], 0)
         penalties: NDArray[Any] = repeats * _FAULT + same.any(axis=-1) * bonus
         for phrase in rules.banned:
