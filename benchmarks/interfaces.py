@@ -106,10 +106,10 @@ def batch(paths, scratch):
     yield row("`caption_batch`", captioner.caption_batch, some)
     decoded = [read_frame(path, captioner.bundle.side).pixels for path in some]
     yield row("`caption_batch`, already decoded and resized", captioner.caption_batch, decoded)
-    for chosen in (paths[:1], some, paths):
+    for job, chosen in enumerate((paths[:1], some, paths)):
         (scratch / "list.txt").write_text("\n".join(chosen))
         out, seconds, peak = cwatr(
-            "batch", scratch / "list.txt", "--out", scratch / str(len(chosen)), "--json"
+            "batch", scratch / "list.txt", "--out", scratch / str(job), "--json"
         )
         count = json.loads(out)["captioned"]
         yield (
