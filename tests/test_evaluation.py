@@ -12,6 +12,7 @@ from pycocoevalcap.rouge.rouge import Rouge
 from cwatr.data.samples import Instance, Region, Sample
 from cwatr.data.sources import read_annotations
 from cwatr.evaluation.captions import Cider, bleu, rouge_l
+from cwatr.evaluation.chair import Chair
 from cwatr.evaluation.java import java_scores
 from cwatr.evaluation.language import dangles, repeats_phrase
 from cwatr.evaluation.report import score
@@ -145,6 +146,12 @@ def test_meteor_runs_and_spice_downloads_nothing(capsys, monkeypatch):
 )
 def test_faults_of_english(text, repeats, stops_short):
     assert (repeats_phrase(text.split()), dangles(text.split())) == (repeats, stops_short)
+
+
+def test_a_colour_is_no_fruit_to_chair():
+    chair = Chair(["orange", "cat"])
+    assert chair.named("an orange and white cat".split()) == ["cat"]
+    assert chair.named("an orange and a cat".split()) == ["orange", "cat"]
 
 
 def test_chair_attributes_mentions_and_domains_by_hand():

@@ -135,9 +135,9 @@ class Ledger:
     def _is_new(self, record: Record) -> bool:
         if not is_shard_error(record):
             return self._recorded.add(key_of(record))
-        count = len(self._broken)
-        self._broken.add(key_of(record)[:GROUP_BYTES])
-        return len(self._broken) > count
+        is_new = (shard := key_of(record)[:GROUP_BYTES]) not in self._broken
+        self._broken.add(shard)
+        return is_new
 
     def _error_parts(self) -> list[Path]:
         return list(self._out.glob(f"errors-*{self._suffix}"))

@@ -25,17 +25,17 @@ class Grammar:
         self.next_state[_NEEDS_NOUN, find(["and"])] = _NEEDS_NOUN
         self._takes_an = np.array([english.article(word) == "an" for word in vocabulary.words])
         self._takes_an &= bool(self._a and self._an)
-        self._faults = np.zeros(self.next_state.shape, bool)
+        self._faults = np.zeros((2, *self.next_state.shape), bool)  # without and with mending
+        self._faults[0, _AFTER_A] = self._takes_an
         closing = (english.LINKS | english.PREPOSITIONS) - {"and", "or"}
-        self._faults[_NEEDS_NOUN, [END, *find(closing)]] = True
+        self._faults[:, _NEEDS_NOUN, [END, *find(closing)]] = True
 
     def has_article(self, tokens: set[int]) -> bool:
         return not tokens.isdisjoint(self._a + self._an)
 
     def faults(self, mending: bool) -> NDArray[np.bool_]:
         """[states, words]. "a orange" is none if it will be mended."""
-        faults = self._faults.copy()
-        faults[_AFTER_A] = self._takes_an & (not mending)
+        faults: NDArray[np.bool_] = self._faults[int(mending)]
         return faults
 
     def mended(self, tokens: NDArray[Any]) -> list[int]:

@@ -24,8 +24,6 @@ class Grounding:
         free = [index for index, found in enumerate(objects) if found.score > MIN_MENTION_SCORE]
         mentions, previous = [], 0
         for label, noun, end in self._nouns.objects(words):
-            if _is_colour_here(words, noun):
-                continue
             start, previous = _phrase_start(words, noun, previous), end
             said = {attribute_of(word) for word in words[start:noun]}
             if not (fitting := [index for index in free if objects[index].label == label]):
@@ -39,17 +37,6 @@ class Grounding:
             places = [index for index in linked if index < shown]
             mentions.append(Mention(text[slice(*span)], *span, label, objects[best].box, places))
         return mentions
-
-
-def _is_colour_here(words: Sequence[str], index: int) -> bool:
-    """As in "an orange and white cat", where there is no fruit."""
-    rest = words[index + 1 : index + 3]
-    return (
-        english.is_colour(words[index])
-        and len(rest) == 2
-        and rest[0] == "and"
-        and english.is_colour(rest[1])
-    )
 
 
 def _phrase_start(words: Sequence[str], noun: int, earliest: int) -> int:

@@ -50,5 +50,11 @@ class Nouns:
         spans = [span for span in self.spans(words) if span[0] in self.class_of]
         starts = {start for _, start, _ in spans}
         for name, start, end in spans:
-            if not (end in starts and name in english.ALSO_MODIFIERS):
+            modifies = end in starts and name in english.ALSO_MODIFIERS
+            if not (modifies or _pairs_colours(words[start : start + 3])):
                 yield self.class_of[name], start, end
+
+
+def _pairs_colours(words: Sequence[str]) -> bool:
+    """As in "an orange and white cat", where there is no fruit."""
+    return len(words) == 3 and words[1] == "and" and all(map(english.is_colour, words[::2]))
