@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 from dataclasses import replace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -15,7 +16,8 @@ from cwatr.data.sources import read_annotations
 from cwatr.models import config as sizes
 from cwatr.models.store import from_checkpoint
 from cwatr.runtime.checkpoint import Checkpoint
-from cwatr.training import loop
+from cwatr.runtime.errors import UsageError
+from cwatr.training import loop, refining, reinforce, tagging
 from cwatr.training.optimizer import Muon
 from cwatr.training.pipeline import train
 from cwatr.training.recipe import FINE_TUNING, Schedule
@@ -38,6 +40,7 @@ SCHEDULES = {
     "keywords": Schedule(1, 12, 2e-2, min_steps=60),
     "pretraining": Schedule(1, 12, 5e-3, min_steps=20),
     "self-critical": Schedule(1, 12, 1e-4, min_steps=5),
+    "refining": Schedule(0, 12, 1e-4, min_steps=5),
 }
 
 
@@ -114,6 +117,37 @@ def test_a_changed_caption_counts_as_other_data(checkpoint, data, tmp_path):
         run((folder, [changed, *files[1:]]), tmp_path / "run")
 
 
+def test_refining_sees_held_out_tags_and_mirrored_crops(checkpoint, data, tmp_path, monkeypatch):
+    shutil.copytree(checkpoint, tmp_path / "run")
+    tags, refine = Mock(wraps=tagging.task), Mock(wraps=reinforce.task)
+    monkeypatch.setattr(tagging, "task", tags)
+    monkeypatch.setattr(reinforce, "task", refine)
+    run(data, tmp_path / "run", schedules=SCHEDULES | {"refining": Schedule(1, 12, 1e-4, 0, 5)})
+    model, corpus, contexts, _, view = refine.call_args.args
+    pictures = np.arange(len(corpus.pictures))
+    for (_, known, tagger), _ in tags.call_args_list:
+        held = pictures[~np.isin(corpus.rows, known.rows)]
+        scores = tagger(model.standardize(corpus.load(held)[0])).sigmoid().amax(1)
+        assert len(held) in (9, 10)
+        torch.testing.assert_close(contexts[held].tag_scores[:, 0], scores)
+
+    views = view(pictures, np.random.default_rng(0))
+    moved = pictures[views != pictures]
+    assert 0 < len(moved) <= len(pictures) // 4
+    before, after = (contexts[x].boxes[:, 0, ::2].mean(1) - 0.5 for x in (moved, views[moved]))
+    assert (before * after).sum() < 0  # the shapes have changed sides
+    old, new = (Checkpoint.read(x).weights for x in (checkpoint, tmp_path / "run"))
+    changed = {name.split(".")[0] for name in old if not np.array_equal(old[name], new[name])}
+    assert changed == {"decoder"}
+
+
+def test_refining_refuses_too_few_pictures(data, tmp_path):
+    options = {"features": tmp_path, "config": CONFIG, "seed": 0}
+    schedules = SCHEDULES | {"refining": Schedule(1, 12, 1e-4)}
+    with pytest.raises(UsageError, match="needs 5 captioned pictures, not 4"):
+        train(read_annotations(data[1][:2])[:4], tmp_path, schedules=schedules, **options)
+
+
 def test_an_scn_lstm_ensemble_runs_through_the_same_captioner(
     checkpoint, data, cli, tmp_path, swap_module
 ):
@@ -143,7 +177,8 @@ def test_every_stage_runs_in_mixed_precision(data, tmp_path, monkeypatch):
     monkeypatch.setattr(loop, "mixed_precision", lambda: torch.autocast("cpu", torch.bfloat16))
     brief = {name: replace(each, epochs=0.01, min_steps=2) for name, each in SCHEDULES.items()}
     run(data, tmp_path, schedules=brief)
-    assert {file.stem for file in (tmp_path / "stages").iterdir()} == SCHEDULES.keys()
+    folds = {f"tagger-fold-{fold}" for fold in range(refining.FOLDS)}
+    assert {file.stem for file in (tmp_path / "stages").iterdir()} == SCHEDULES.keys() | folds
     assert all(np.isfinite(x).all() for x in Checkpoint.read(tmp_path).weights.values())
 
 

@@ -68,7 +68,7 @@ def borrowed_examples(
     texts = [text for text, _ in usable]
     if not texts:
         return [], np.empty(0)
-    stored = Context(*contexts.fields)
+    stored = Context(*(field[: len(corpus.pictures)] for field in contexts.fields))
     tags = torch.zeros(len(corpus.pictures), len(corpus.vocabulary.tags))
     tags.scatter_(1, stored.tags, stored.tag_scores**2)
     rareness = -tags.mean(0).clamp(min=1e-4).log()

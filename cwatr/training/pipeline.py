@@ -23,6 +23,7 @@ from cwatr.training import (
     keywords,
     pretraining,
     recurrent,
+    refining,
     rehearsal,
     reinforce,
     tagging,
@@ -55,6 +56,9 @@ def train(
             f"{out} holds a checkpoint that was not trained there: choose another --out"
         )
     _check(config, schedules, fine_tuning=bool(start))
+    captioned = sum(bool(sample.path and sample.captions) for sample in samples)
+    if schedules["refining"].epochs and captioned < refining.FOLDS:
+        raise UsageError(f"refining needs {refining.FOLDS} captioned pictures, not {captioned}")
     out.mkdir(parents=True, exist_ok=True)
     data = digest([_content(sample) for sample in samples])
     try:
@@ -119,12 +123,20 @@ def _run_stages(
         ("self-critical", reinforce.task),
     ):
         before = stage(name, model.decoder, on_contexts(task), before)
+    contexts.cache_clear()  # refining makes its own
+
+    def train_fold(fold: int, tagger: nn.Module, task: Callable[[], Task]) -> None:
+        file = out / "stages" / f"tagger-fold-{fold}.safetensors"
+        fit(tagger, task, schedules["tagger"], seed=seed, file=file, fingerprint=heads[1])
+
+    stage("refining", model.decoder, partial(refining.task, model, corpus, train_fold), before)
 
 
 def _check(config: ModelConfig, schedules: Mapping[str, Schedule], fine_tuning: bool) -> None:
+    from_new = ("pretraining", "self-critical", "refining")
     lacking = {
-        "SCN-LSTM": ("pretraining", "self-critical") if config.lstm.members else (),
-        "fine-tuning": ("attributes", "pretraining", "self-critical") if fine_tuning else (),
+        "SCN-LSTM": from_new if config.lstm.members else (),
+        "fine-tuning": ("attributes", *from_new) if fine_tuning else (),
     }
     for kind, stages in lacking.items():
         for stage in stages:

@@ -22,7 +22,7 @@ class Preset:
     resnet: str | None = None  # a repository on the hub, in place of the config's backbone
 
 
-# These trained the shipped model.
+# These trained the shipped model, with refining switched on.
 SCHEDULES = {
     "detector": Schedule(epochs=3, batch=32, rate=3e-3),
     "tagger": Schedule(epochs=2, batch=128, rate=2e-3),
@@ -31,6 +31,7 @@ SCHEDULES = {
     "pretraining": Schedule(epochs=0, batch=64, rate=1e-3),
     "decoder": Schedule(epochs=3, batch=60, rate=2e-3, weight_decay=0.1),
     "self-critical": Schedule(epochs=1.15, batch=48, rate=1.2e-4, weight_decay=0),
+    "refining": Schedule(epochs=0, batch=96, rate=1e-4, weight_decay=0),
 }
 _SKIPPED = Schedule(epochs=0, batch=32, rate=2e-5, weight_decay=0)
 FINE_TUNING = dict.fromkeys(SCHEDULES, _SKIPPED) | {

@@ -1,6 +1,7 @@
 """Self-critical training: sample captions, and favour those with the higher reward."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -26,22 +27,34 @@ _TEMPERATURE = 0.9
 # A bonus for unlikely samples, or they soon become alike and teach nothing. Without its cap,
 # twenty random words would earn as much as a good caption.
 _ENTROPY, _MOST_NATS = 0.005, 20.0
-# For an attribute that a reference names, and for one that none does. CIDEr alone would teach
-# it to name none, as most references leave them out.
-_COLOUR, _ADJECTIVE = (0.2, -0.03), (0.12, 0.0)
 _ABSENT_OBJECT, _REPEAT = -0.25, -0.3
-_BORROWED_WEIGHT = 0.4
 _STOP = SPECIAL_WORDS[END]  # scored as a word, or "with a" would be a cheap way to end
+
+# From pictures to the rows of the contexts that stand for them.
+View = Callable[[NDArray[np.int64], np.random.Generator], NDArray[np.int64]]
+
+
+@dataclass(frozen=True)
+class Aims:
+    # For an attribute that a reference names, and for one that none does. CIDEr alone would teach
+    # it to name none, as most references leave them out.
+    colour: tuple[float, float] = (0.2, -0.03)
+    adjective: tuple[float, float] = (0.12, 0.0)
+    borrowed_weight: float = 0.4
+
+
+_FIRST_AIMS = Aims()
 
 
 class Reward:
-    def __init__(self, corpus: Corpus, examples: Sequence[Example]) -> None:
+    def __init__(self, corpus: Corpus, examples: Sequence[Example], aims: Aims) -> None:
         # A lone caption would make every n-gram look rarer than it is among several.
         most = max(len(example.captions) for example in examples)
         self._cider = Cider(
             [_references(e) for e in examples if 2 * len(e.captions) > min(most, 5)]
         )
         self._chair, self._pictures = Chair(corpus.vocabulary.classes), corpus.pictures
+        self._aims = aims
 
     def __call__(self, drawn: list[list[str]], example: Example, picture: int) -> list[float]:
         rewards = self._cider.scores([[*words, _STOP] for words in drawn], _references(example))
@@ -52,28 +65,36 @@ class Reward:
         for index, words in enumerate(drawn):
             for name in sorted(set(attribute_words(words))):
                 if GROUP_OF[name] != "action":
-                    right, other = _COLOUR if GROUP_OF[name] == "colour" else _ADJECTIVE
+                    is_colour = GROUP_OF[name] == "colour"
+                    right, other = self._aims.colour if is_colour else self._aims.adjective
                     rewards[index] += right if name in true else other
             absent = sample.boxed and not present.issuperset(self._chair.named(words))
             rewards[index] += _ABSENT_OBJECT * absent + _REPEAT * repeats_phrase(words)
         return rewards
 
 
-def task(model: Model, corpus: Corpus, contexts: Contexts) -> Task:
+def task(
+    model: Model,
+    corpus: Corpus,
+    contexts: Contexts,
+    aims: Aims = _FIRST_AIMS,
+    view: View = lambda pictures, _: pictures,
+) -> Task:
     decoder, vocabulary = model.decoder, corpus.vocabulary
     assert isinstance(decoder, Decoder)
     own, own_weights = own_examples(corpus, decoder.config.max_tokens - 1)
     borrowed, borrowed_weights = borrowed_examples(corpus, contexts, decoder.config.max_tokens - 1)
     examples = own + borrowed
-    reward = Reward(corpus, examples)
+    reward = Reward(corpus, examples, aims)
 
     def losses(items: NDArray[np.int64], random: np.random.Generator) -> Iterator[Tensor]:
         decoder.eval()  # dropout would make the scored model differ from the one that sampled
         pictures = np.array([random.choice(examples[item].pictures) for item in items])
-        drawn = sample_captions(decoder, contexts[pictures], _SAMPLES)
+        views = view(pictures, random)
+        drawn = sample_captions(decoder, contexts[views], _SAMPLES)
         by_size = np.argsort([sum(map(len, set(row))) for row in drawn], kind="stable")
         for part in np.array_split(by_size, max(1, len(items) // _PART)):
-            context = contexts[pictures[part]]
+            context = contexts[views[part]]
             packed = pack([drawn[row] for row in part])
             states = decoder(*decoder.encode(context), packed.tokens, packed.seen).flatten(0, 1)
             places, place_of = packed.places.unique(return_inverse=True)
@@ -94,7 +115,7 @@ def task(model: Model, corpus: Corpus, contexts: Contexts) -> Task:
 
     # One reference makes a noisy reward, so pictures with several are drawn more.
     counts = np.array([len(example.captions) for example in examples])
-    weights = np.concatenate([own_weights, borrowed_weights * _BORROWED_WEIGHT])
+    weights = np.concatenate([own_weights, borrowed_weights * aims.borrowed_weight])
     return Task(weights * (counts / counts.mean()).clip(max=3) ** 1.2, losses)
 
 

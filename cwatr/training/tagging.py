@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from cwatr.models.model import Model
+from cwatr.models.tagger import Tagger
 from cwatr.training.corpus import Corpus
 from cwatr.training.loop import Task
 
@@ -20,7 +21,9 @@ def asymmetric_loss(logits: Tensor, targets: Tensor, gamma: int = 4, clip: float
     return -torch.where(targets, F.logsigmoid(logits), absent).sum(-1).mean()
 
 
-def task(model: Model, corpus: Corpus) -> Task:
+def task(model: Model, corpus: Corpus, tagger: Tagger | None = None) -> Task:
+    """`tagger` is trained in place of the model's own."""
+    trained = tagger or model.tagger
     pictures = np.flatnonzero([bool(sample.captions) for sample in corpus.pictures])
     samples = [corpus.pictures[picture] for picture in pictures]
     targets = corpus.tags(samples)
@@ -28,7 +31,7 @@ def task(model: Model, corpus: Corpus) -> Task:
     def losses(items: NDArray[np.int64], _: np.random.Generator) -> Iterator[Tensor]:
         for part in np.array_split(items, max(1, len(items) // 32)):
             features = model.standardize(corpus.cache.features(corpus.rows[pictures[part]]))
-            loss = asymmetric_loss(model.tagger(features), targets[torch.as_tensor(part)])
+            loss = asymmetric_loss(trained(features), targets[torch.as_tensor(part)])
             yield loss * len(part) / len(items)
 
     return Task(corpus.rarity(samples), losses)
