@@ -135,10 +135,19 @@ def test_refining_sees_held_out_tags_and_mirrored_crops(checkpoint, data, tmp_pa
     moved = pictures[views != pictures]
     assert 0 < len(moved) <= len(pictures) // 4
     before, after = (contexts[x].boxes[:, 0, ::2].mean(1) - 0.5 for x in (moved, views[moved]))
-    assert (before * after).sum() < 0  # the shapes have changed sides
+    mirrored = (views[moved] - len(pictures)) // (len(pictures) // 4) != 1
+    sides = (before * after).numpy()
+    assert sides[mirrored].sum() < 0 < sides[~mirrored].sum()
     old, new = (Checkpoint.read(x).weights for x in (checkpoint, tmp_path / "run"))
     changed = {name.split(".")[0] for name in old if not np.array_equal(old[name], new[name])}
     assert changed == {"decoder"}
+
+
+def test_each_round_of_refining_keeps_half_of_its_change():
+    model = Mock(decoder=torch.nn.Linear(2, 2))
+    start = model.decoder.weight.detach().clone()
+    refining.refine(model, None, None, lambda _, decoder, __: decoder.weight.detach().add_(1))
+    torch.testing.assert_close(model.decoder.weight.detach(), start + refining.ROUNDS / 2)
 
 
 def test_refining_refuses_too_few_pictures(data, tmp_path):
@@ -177,8 +186,10 @@ def test_every_stage_runs_in_mixed_precision(data, tmp_path, monkeypatch):
     monkeypatch.setattr(loop, "mixed_precision", lambda: torch.autocast("cpu", torch.bfloat16))
     brief = {name: replace(each, epochs=0.01, min_steps=2) for name, each in SCHEDULES.items()}
     run(data, tmp_path, schedules=brief)
+    stages = SCHEDULES.keys() - {"refining"}
     folds = {f"tagger-fold-{fold}" for fold in range(refining.FOLDS)}
-    assert {file.stem for file in (tmp_path / "stages").iterdir()} == SCHEDULES.keys() | folds
+    rounds = {f"refining-round-{number}" for number in range(refining.ROUNDS)}
+    assert {file.stem for file in (tmp_path / "stages").iterdir()} == stages | folds | rounds
     assert all(np.isfinite(x).all() for x in Checkpoint.read(tmp_path).weights.values())
 
 

@@ -44,20 +44,18 @@ class FeatureCache:
         )
         self.records: NDArray[Any] = np.empty(0, self.record)
 
-    def add(
-        self, samples: Sequence[Sample], paths: Sequence[Path], mirrored: bool = False
-    ) -> list[int]:
+    def add(self, samples: Sequence[Sample], paths: Sequence[Path], view: int = 0) -> list[int]:
         """Extract what is not cached yet, and give each picture's row.
 
-        `mirrored` takes a second view of each instead: a crop, flipped from left to right.
+        Each `view` above 0 is another crop, and the odd ones are flipped from left to right.
         """
-        keys = [_key(path, mirrored) for path in paths]
+        keys = [_key(path, view) for path in paths]
         self.file.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(self.file.with_suffix(".lock")):
             rows = self._open()
             items = zip(keys, samples, paths, strict=True)
             if missing := [item for item in items if item[0] not in rows]:
-                self._extract(missing, mirrored)
+                self._extract(missing, view)
                 rows = self._open()
         return [rows[key] for key in keys]
 
@@ -81,13 +79,14 @@ class FeatureCache:
             self.records = np.memmap(self.file, self.record, "r", shape=(count,))
         return {key.tobytes(): row for row, key in enumerate(self.records["key"])}
 
-    def _extract(self, items: list[tuple[bytes, Sample, Path]], mirrored: bool) -> None:
+    def _extract(self, items: list[tuple[bytes, Sample, Path]], view: int) -> None:
         on_gpu = torch.get_default_device().type == "cuda"
         run = self._on_gpu if on_gpu else self._on_cpu()
 
         def read(item: tuple[bytes, Sample, Path]) -> NDArray[np.uint8]:
-            if mirrored:
-                return _mirrored_crop(item[2], self._side, seed=item[0])
+            if view:
+                crop = _random_crop(item[2], self._side, seed=item[0])
+                return crop[:, ::-1] if view % 2 else crop
             frame = read_frame(item[2], self._side)
             item[1].check_upright(frame.size)
             return frame.pixels
@@ -125,16 +124,16 @@ class FeatureCache:
         return lambda pixels: session.run(None, {"pixels": pixels})[0]
 
 
-def _mirrored_crop(path: Path, side: int, seed: bytes) -> NDArray[np.uint8]:
+def _random_crop(path: Path, side: int, seed: bytes) -> NDArray[np.uint8]:
     image, _ = read_upright(path, least_side(side))
     random = np.random.default_rng([*seed])
     size = np.ceil(random.uniform(_LEAST_CROP, 1, 2) * image.size).astype(int)
     corner = random.integers(np.array(image.size) - size, endpoint=True)
     crop = image.crop((*corner.tolist(), *(corner + size).tolist()))
-    return read_frame(crop, side).pixels[:, ::-1]
+    return read_frame(crop, side).pixels
 
 
-def _key(path: Path, mirrored: bool) -> bytes:
+def _key(path: Path, view: int) -> bytes:
     status = path.stat()
     identity = (str(path.resolve()), status.st_size, status.st_mtime_ns)
-    return hashlib.sha256(repr(identity).encode() + b"mirrored" * mirrored).digest()[:16]
+    return hashlib.sha256(repr(identity).encode() + b"+" * view).digest()[:16]

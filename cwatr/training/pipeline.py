@@ -125,11 +125,18 @@ def _run_stages(
         before = stage(name, model.decoder, on_contexts(task), before)
     contexts.cache_clear()  # refining makes its own
 
-    def train_fold(fold: int, tagger: nn.Module, task: Callable[[], Task]) -> None:
-        file = out / "stages" / f"tagger-fold-{fold}.safetensors"
-        fit(tagger, task, schedules["tagger"], seed=seed, file=file, fingerprint=heads[1])
+    def fitter(name: str, kind: str, fingerprint: str) -> refining.Fit:
+        def fit_one(number: int, module: nn.Module, task: Callable[[], Task]) -> None:
+            file = out / "stages" / f"{name}-{kind}-{number}.safetensors"
+            schedule = schedules[name]
+            fit(module, task, schedule, seed=seed + number, file=file, fingerprint=fingerprint)
 
-    stage("refining", model.decoder, partial(refining.task, model, corpus, train_fold), before)
+        return fit_one
+
+    if schedules["refining"].epochs:
+        settings = digest([before, repr(schedules["refining"])])
+        folds, rounds = fitter("tagger", "fold", heads[1]), fitter("refining", "round", settings)
+        refining.refine(model, corpus, folds, rounds)
 
 
 def _check(config: ModelConfig, schedules: Mapping[str, Schedule], fine_tuning: bool) -> None:
