@@ -103,6 +103,18 @@ def test_a_phrase_gets_its_noun():
     assert caption(counts, 1) == caption(counts, 3) == "a old and red rug"
 
 
+def test_no_phrase_begins_before_the_last_has_its_noun():
+    counts = table(
+        start={"a": 1},
+        a={"old": 0.6, "rug": 0.4},
+        old={"and": 1},
+        red={"tv": 1},
+        **{"and": {"a": 0.9, "red": 0.1}},
+        **{noun: {"end": 1} for noun in ("rug", "tv")},
+    )
+    assert caption(counts, 1) == "a old and red tv"
+
+
 @given(st.integers(0, 2**32), st.integers(1, 8))
 def test_scores_are_true_and_neighbours_do_not_matter(seed, beams):
     counts, rules = random_tables(seed), Rules(beams, n_best=(beams + 1) // 2)

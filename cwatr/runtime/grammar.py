@@ -27,7 +27,7 @@ class Grammar:
         self._takes_an &= bool(self._a and self._an)
         self._faults = np.zeros((2, *self.next_state.shape), bool)  # without and with mending
         self._faults[0, _AFTER_A] = self._takes_an
-        closing = (english.LINKS | english.PREPOSITIONS) - {"and", "or"}
+        closing = (english.LINKS | english.PREPOSITIONS | english.ARTICLES) - {"and", "or"}
         self._faults[:, _NEEDS_NOUN, [END, *find(closing)]] = True
 
     def has_article(self, tokens: set[int]) -> bool:
