@@ -19,9 +19,9 @@ class Level(NamedTuple):
 
 
 DETAILS = {
-    "plain": Level((-3, -3), (-3, -3), (-2.5, -2.5)),
-    "normal": Level((-0.5, 3.2), (0, 1.7), (0, 0)),
-    "rich": Level((-1, 6.5), (0, 5), (0, 0)),
+    "plain": Level((-4.5, -4.5), (-4, -4), (-2.5, -2.5)),
+    "normal": Level((-1, 1.5), (0, 0), (0, 0)),
+    "rich": Level((-1, 6), (0, 4), (0, 0)),
 }
 DEFAULT_DETAIL = "normal"
 _OBJECTS = 6  # the surest ones lend their attributes

@@ -22,7 +22,7 @@ class Preset:
     resnet: str | None = None  # a repository on the hub, in place of the config's backbone
 
 
-# These trained the shipped model, with refining switched on.
+# These trained the shipped model, with 1.5 epochs of refining.
 SCHEDULES = {
     "detector": Schedule(epochs=3, batch=32, rate=3e-3),
     "tagger": Schedule(epochs=2, batch=128, rate=2e-3),
