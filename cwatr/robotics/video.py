@@ -29,9 +29,8 @@ def video_frames(source: str, input_format: str | None) -> Iterator[tuple[float,
             stream, first = container.streams.video[0], None
             stream.thread_type = "SLICE" if is_live(source) else "AUTO"  # frame threads add delay
             for number, frame in enumerate(container.decode(stream)):
-                seconds = (
-                    number / float(stream.guessed_rate or 25) if frame.pts is None else frame.time
-                )
+                if (seconds := frame.time) is None:  # a bare stream has no timestamps
+                    seconds = number / float(stream.guessed_rate or 25)
                 first = seconds if first is None else first
                 yield seconds - first, frame
     except av.FFmpegError as error:
