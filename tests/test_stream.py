@@ -78,7 +78,7 @@ def write_video(path, frames, rotation=0):
     """Two seconds of each frame."""
     with av.open(path, "w") as container:
         video = container.add_stream("mpeg4", rate=5, options={"qmax": "2"})
-        video.height, video.width = frames[0].shape[:2]
+        video.codec_context.height, video.codec_context.width = frames[0].shape[:2]
         video.set_display_rotation(rotation)
         for pixels in np.repeat(frames, 10, axis=0):
             container.mux(video.encode(av.VideoFrame.from_ndarray(pixels)))

@@ -122,7 +122,8 @@ def test_refining_sees_held_out_tags_and_mirrored_crops(checkpoint, data, tmp_pa
     tags, refine = Mock(wraps=tagging.task), Mock(wraps=reinforce.task)
     monkeypatch.setattr(tagging, "task", tags)
     monkeypatch.setattr(reinforce, "task", refine)
-    run(data, tmp_path / "run", schedules=SCHEDULES | {"refining": Schedule(1, 12, 1e-4, 0, 5)})
+    schedules = SCHEDULES | {"refining": Schedule(1, 12, 1e-4, 0, 5)}
+    run(data, tmp_path / "run", schedules=schedules)
     model, corpus, contexts, _, view = refine.call_args.args
     pictures = np.arange(len(corpus.pictures))
     for (_, known, tagger), _ in tags.call_args_list:
@@ -141,6 +142,10 @@ def test_refining_sees_held_out_tags_and_mirrored_crops(checkpoint, data, tmp_pa
     old, new = (Checkpoint.read(x).weights for x in (checkpoint, tmp_path / "run"))
     changed = {name.split(".")[0] for name in old if not np.array_equal(old[name], new[name])}
     assert changed == {"decoder"}
+
+    (tmp_path / "run" / "stages" / f"refining-round-{refining.ROUNDS - 1}.safetensors").unlink()
+    run(data, tmp_path / "run", schedules=schedules)  # as after a kill between two rounds
+    np.testing.assert_equal(Checkpoint.read(tmp_path / "run").weights, new)
 
 
 def test_each_round_of_refining_keeps_half_of_its_change():

@@ -27,7 +27,8 @@ def video_frames(source: str, input_format: str | None) -> Iterator[tuple[float,
             if not container.streams.video:
                 raise PictureError(name, "it has no video")
             stream, first = container.streams.video[0], None
-            stream.thread_type = "SLICE" if is_live(source) else "AUTO"  # frame threads add delay
+            # Frame threads add delay.
+            stream.codec_context.thread_type = "SLICE" if is_live(source) else "AUTO"
             for number, frame in enumerate(container.decode(stream)):
                 if (seconds := frame.time) is None:  # a bare stream has no timestamps
                     seconds = number / float(stream.guessed_rate or 25)
