@@ -90,6 +90,19 @@ def _run_stages(
     model, corpus, tuning, kept = prepared
     config, names = model.config, corpus.vocabulary
 
+    def fit_saved(
+        name: str,
+        part: str,
+        fingerprint: str,
+        number: int,
+        module: nn.Module,
+        task: Callable[[], Task],
+    ) -> None:
+        """`part` names the numbered runs on one schedule, and is empty for a stage's own."""
+        stem = f"{name}-{part}-{number}" if part else name
+        file = out / "stages" / f"{stem}.safetensors"
+        fit(module, task, schedules[name], seed=seed + number, file=file, fingerprint=fingerprint)
+
     def stage(name: str, module: nn.Module, task: Callable[[], Task], *inputs: object) -> str:
         """`inputs` is all else that shapes the stage: a saved one that differs is refused."""
         fingerprint = digest([sources, seed, repr(config.backbone), repr(schedules[name]), inputs])
@@ -97,8 +110,7 @@ def _run_stages(
             print(f"cwatr: no {name} stage: {kept[name]}", file=sys.stderr)
         elif schedules[name].epochs:
             full = (lambda: tuning.rehearsed(name, task())) if tuning else task
-            file = out / "stages" / f"{name}.safetensors"
-            fit(module, full, schedules[name], seed=seed, file=file, fingerprint=fingerprint)
+            fit_saved(name, "", fingerprint, 0, module, full)
         return fingerprint
 
     heads = [
@@ -125,17 +137,10 @@ def _run_stages(
         before = stage(name, model.decoder, on_contexts(task), before)
     contexts.cache_clear()  # refining makes its own
 
-    def fitter(name: str, kind: str, fingerprint: str) -> refining.Fit:
-        def fit_one(number: int, module: nn.Module, task: Callable[[], Task]) -> None:
-            file = out / "stages" / f"{name}-{kind}-{number}.safetensors"
-            schedule = schedules[name]
-            fit(module, task, schedule, seed=seed + number, file=file, fingerprint=fingerprint)
-
-        return fit_one
-
     if schedules["refining"].epochs:
         settings = digest([before, repr(schedules["refining"])])
-        folds, rounds = fitter("tagger", "fold", heads[1]), fitter("refining", "round", settings)
+        folds = partial(fit_saved, "tagger", "fold", heads[1])
+        rounds = partial(fit_saved, "refining", "round", settings)
         refining.refine(model, corpus, folds, rounds)
 
 
