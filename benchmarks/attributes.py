@@ -20,16 +20,16 @@ from cwatr.data.sources import read_annotations
 from cwatr.models.model import Detections, Model
 from cwatr.models.regions import roi_pool
 from cwatr.models.store import from_checkpoint
-from cwatr.runtime.backend import Tensors
-from cwatr.runtime.bundle import Bundle
-from cwatr.runtime.checkpoint import Checkpoint
-from cwatr.runtime.cpu import CpuBackend, CpuRun
-from cwatr.runtime.default_model import CHECKPOINT
-from cwatr.runtime.detail import DEFAULT_DETAIL
-from cwatr.runtime.english import COLOURS, attribute_of, is_colour, is_person, split_words
-from cwatr.runtime.pictures import read_frame
-from cwatr.runtime.search import Rules, Search
-from cwatr.runtime.word_bias import WordBias
+from cwatr.runtime.decoding.detail import DEFAULT_DETAIL
+from cwatr.runtime.decoding.search import Rules, Search
+from cwatr.runtime.decoding.word_bias import WordBias
+from cwatr.runtime.engines.backend import Tensors
+from cwatr.runtime.engines.cpu import CpuBackend, CpuRun
+from cwatr.runtime.pictures.reading import read_frame
+from cwatr.runtime.store.bundle import Bundle
+from cwatr.runtime.store.checkpoint import Checkpoint
+from cwatr.runtime.store.registry import CHECKPOINT
+from cwatr.runtime.text.english import COLOURS, attribute_of, is_colour, is_person, split_words
 
 SWAPS = ("red", "blue", "green", "yellow")
 

@@ -21,8 +21,8 @@ import numpy as np
 from cwatr import Captioner
 from cwatr.data.sources import read_annotations
 from cwatr.evaluation.report import predict, score
-from cwatr.runtime.english import split_words
-from cwatr.runtime.nouns import Nouns
+from cwatr.runtime.text.english import split_words
+from cwatr.runtime.text.nouns import Nouns
 
 
 def main():

@@ -24,8 +24,8 @@ from tabulate import tabulate
 from cwatr import Captioner
 from cwatr.batch.items import key_of
 from cwatr.robotics import Stream
-from cwatr.runtime.folders import expand
-from cwatr.runtime.pictures import read_frame
+from cwatr.runtime.pictures.folders import expand
+from cwatr.runtime.pictures.reading import read_frame
 
 
 def milliseconds(call):

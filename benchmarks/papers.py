@@ -21,18 +21,19 @@ from cwatr.evaluation.intervals import with_interval
 from cwatr.evaluation.report import score
 from cwatr.models.model import Model
 from cwatr.models.store import from_checkpoint
-from cwatr.runtime.cache import cache_folder
-from cwatr.runtime.checkpoint import Checkpoint
-from cwatr.runtime.default_model import CHECKPOINT
-from cwatr.runtime.english import split_words
-from cwatr.runtime.nouns import Nouns
-from cwatr.runtime.search import MAX_BEAMS, Rules, Search
-from cwatr.training import captioning, keywords, pretraining, recurrent
-from cwatr.training.contexts import Contexts
-from cwatr.training.loop import fit
+from cwatr.runtime.decoding.search import MAX_BEAMS, Rules, Search
+from cwatr.runtime.store.cache import cache_folder
+from cwatr.runtime.store.checkpoint import Checkpoint
+from cwatr.runtime.store.registry import CHECKPOINT
+from cwatr.runtime.text.english import split_words
+from cwatr.runtime.text.nouns import Nouns
+from cwatr.training.data.tfidf import Documents, bin_counts, macro_f1
+from cwatr.training.decoder import captioning, pretraining, recurrent
+from cwatr.training.decoder.contexts import Contexts
+from cwatr.training.engine.loop import fit
+from cwatr.training.heads import keywords
 from cwatr.training.preparation import cached
 from cwatr.training.recipe import Schedule
-from cwatr.training.tfidf import Documents, bin_counts, macro_f1
 
 PICTURES, BEAMS = 6000, 3
 PRETRAINING = Schedule(epochs=2, batch=48, rate=2e-3)

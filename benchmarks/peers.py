@@ -14,13 +14,13 @@ from cwatr.models.backbone import Backbone
 from cwatr.models.config import BackboneConfig, DecoderConfig
 from cwatr.models.cwatr import Layer
 from cwatr.models.store import from_checkpoint
-from cwatr.runtime.checkpoint import Checkpoint
-from cwatr.runtime.cpu import CpuGraph
-from cwatr.runtime.cpu_graphs import to_dynamic_int8
-from cwatr.runtime.default_model import CHECKPOINT
-from cwatr.runtime.graphs import fill
-from cwatr.runtime.pictures import read_frame
-from cwatr.runtime.vocabulary import END, START
+from cwatr.runtime.build.graphs import fill
+from cwatr.runtime.build.int8 import to_dynamic_int8
+from cwatr.runtime.engines.cpu import CpuGraph
+from cwatr.runtime.pictures.reading import read_frame
+from cwatr.runtime.store.checkpoint import Checkpoint
+from cwatr.runtime.store.registry import CHECKPOINT
+from cwatr.runtime.text.vocabulary import END, START
 
 SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
 PROMPT = "Write a short caption for this image."

@@ -14,7 +14,7 @@ from cwatr import Captioner
 from cwatr.data.sources import read_annotations
 from cwatr.evaluation.chair import Chair
 from cwatr.evaluation.report import as_sample, cider_of_each
-from cwatr.runtime.pictures import read_upright
+from cwatr.runtime.pictures.reading import read_upright
 
 
 def dim(image):

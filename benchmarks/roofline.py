@@ -9,12 +9,12 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from cwatr.calibration.activations import exposing
-from cwatr.runtime.cores import default_threads
-from cwatr.runtime.cpu import CpuBackend, CpuGraph
-from cwatr.runtime.cpu_graphs import to_dynamic_int8
-from cwatr.runtime.graphs import constants_of, is_large_linear
-from cwatr.runtime.pictures import read_frame
-from cwatr.runtime.traces import record
+from cwatr.runtime.build.graphs import constants_of, is_large_linear
+from cwatr.runtime.build.int8 import to_dynamic_int8
+from cwatr.runtime.engines.cores import default_threads
+from cwatr.runtime.engines.cpu import CpuBackend, CpuGraph
+from cwatr.runtime.engines.traces import record
+from cwatr.runtime.pictures.reading import read_frame
 
 SIZE = 1024
 

@@ -17,8 +17,8 @@ from roofline import least_milliseconds
 from tabulate import tabulate
 
 from cwatr import Captioner
-from cwatr.runtime.cores import default_threads
-from cwatr.runtime.folders import expand
+from cwatr.runtime.engines.cores import default_threads
+from cwatr.runtime.pictures.folders import expand
 
 
 def main():

@@ -21,9 +21,10 @@ from tabulate import tabulate
 
 from cwatr.data.sources import read_annotations
 from cwatr.models.config import ModelConfig
-from cwatr.runtime.default_model import CHECKPOINT
-from cwatr.training import loop, pipeline
-from cwatr.training.features import FeatureCache
+from cwatr.runtime.store.registry import CHECKPOINT
+from cwatr.training import pipeline
+from cwatr.training.data.features import FeatureCache
+from cwatr.training.engine import loop
 from cwatr.training.recipe import SCHEDULES
 
 STEPS = 10

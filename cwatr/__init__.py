@@ -1,7 +1,6 @@
 """Captions with object attributes, and the boxes behind the words."""
 
 from cwatr.runtime.captioner import Captioner
-from cwatr.runtime.drawing import draw
 from cwatr.runtime.errors import (
     BatchError,
     CwatrError,
@@ -10,7 +9,8 @@ from cwatr.runtime.errors import (
     PictureError,
     UsageError,
 )
-from cwatr.runtime.results import Caption, DetectedObject, Mention, Result
+from cwatr.runtime.output.drawing import draw
+from cwatr.runtime.output.results import Caption, DetectedObject, Mention, Result
 
 __version__ = "0.2.0"
 __all__ = [

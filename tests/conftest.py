@@ -9,7 +9,7 @@ from hypothesis import settings
 
 from cwatr import Captioner
 from cwatr.cli.main import main
-from cwatr.runtime.default_model import write_default
+from cwatr.runtime.store.registry import write_default
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -82,7 +82,7 @@ def swap_module(monkeypatch):
 
     def forget():
         for name in _GPU_MODULES:
-            sys.modules.pop(f"cwatr.runtime.gpu.{name}", None)
+            sys.modules.pop(f"cwatr.runtime.engines.gpu.{name}", None)
 
     forget()
     yield lambda name, module: monkeypatch.setitem(sys.modules, name, module)

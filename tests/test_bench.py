@@ -97,7 +97,7 @@ def test_nvml_reads_the_gpu_that_cuda_uses(write, monkeypatch, swap_module):
         NVMLError=UnsupportedError, nvmlDeviceGetPowerUsage=power, __spec__=1, **calls
     )
     swap_module("pynvml", nvml)
-    swap_module("cwatr.runtime.gpu.cuda", SimpleNamespace(gpu_address=lambda: "bus 7"))
+    swap_module("cwatr.runtime.engines.gpu.cuda", SimpleNamespace(gpu_address=lambda: "bus 7"))
     with sensors.power_sensor(on_gpu=True) as sensor:
         assert sensor.watts() == 250
     watts.clear()  # as on Orin

@@ -9,9 +9,9 @@ import onnx
 import pytest
 
 from cwatr import Captioner, ModelError
-from cwatr.runtime.bundle import BUNDLE, Bundle
-from cwatr.runtime.default_model import CHECKPOINT, default_folder
-from cwatr.runtime.staging import write_folder
+from cwatr.runtime.store.bundle import BUNDLE, Bundle
+from cwatr.runtime.store.registry import CHECKPOINT, default_folder
+from cwatr.runtime.store.staging import write_folder
 
 LEAN_AND_OFFLINE = """
 import sys

@@ -7,8 +7,8 @@ import pytest
 from PIL import Image
 
 from cwatr import BatchError, Captioner, PictureError
-from cwatr.runtime import english
 from cwatr.runtime.errors import UsageError
+from cwatr.runtime.text import english
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import sys
 import pytest
 from PIL import Image
 
-from cwatr.runtime.gpu import requirements
+from cwatr.runtime.engines.gpu import requirements
 
 
 @pytest.fixture

@@ -10,12 +10,12 @@ from PIL import Image, ImageDraw, ImageFilter
 
 from cwatr import Captioner, DetectedObject, UsageError, draw
 from cwatr.evaluation.language import attribute_words
-from cwatr.runtime import cores
-from cwatr.runtime.blank import why_blank
-from cwatr.runtime.english import STOP_WORDS
-from cwatr.runtime.grounding import Grounding
-from cwatr.runtime.pictures import read_frame
-from cwatr.runtime.word_bias import WordBias
+from cwatr.runtime.decoding.word_bias import WordBias
+from cwatr.runtime.engines import cores
+from cwatr.runtime.output.mentions import Grounding
+from cwatr.runtime.pictures.blank import why_blank
+from cwatr.runtime.pictures.reading import read_frame
+from cwatr.runtime.text.english import STOP_WORDS
 
 
 def test_rich_names_more_attributes_than_plain(captioner, photos):

@@ -8,11 +8,11 @@ from safetensors.numpy import save
 
 from cwatr import Captioner
 from cwatr.models.store import from_checkpoint
-from cwatr.runtime.bundle import BUNDLE
-from cwatr.runtime.checkpoint import FORMAT, WEIGHTS, Checkpoint
-from cwatr.runtime.default_model import CHECKPOINT
-from cwatr.runtime.pictures import read_frame
-from cwatr.runtime.staging import write_folder
+from cwatr.runtime.pictures.reading import read_frame
+from cwatr.runtime.store.bundle import BUNDLE
+from cwatr.runtime.store.checkpoint import FORMAT, WEIGHTS, Checkpoint
+from cwatr.runtime.store.registry import CHECKPOINT
+from cwatr.runtime.store.staging import write_folder
 
 LATER = {"keywords", "lstm", "stages", "group", "bert", "weights", "keyword_scores"}
 PARTS = ("standardize.", "detector.", "tagger.", "attributes.", "decoder.")

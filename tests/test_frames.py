@@ -9,7 +9,7 @@ from PIL import Image
 from cwatr import PictureError
 from cwatr.robotics import ENCODINGS, decode_frame
 from cwatr.robotics.frames import read_raw
-from cwatr.runtime.pictures import read_frame
+from cwatr.runtime.pictures.reading import read_frame
 
 BT601 = (
     np.array([[65.481, 128.553, 24.966], [-37.797, -74.203, 112], [112, -93.786, -18.214]]) / 255

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from cwatr import Captioner, DeviceError
-from cwatr.runtime.gpu import requirements
+from cwatr.runtime.engines.gpu import requirements
 
 pytestmark = pytest.mark.gpu
 NEEDS = {"tensorrt": requirements.require_tensorrt, "cuda": requirements.require_cuda}
@@ -27,9 +27,9 @@ def device(request):
 
 @pytest.mark.parametrize("precision", ["fp32", "mixed", "fp16"])
 def test_every_graphs_outputs_agree_with_the_cpu(bundle, device, precision):
-    from cwatr.runtime.devices import engines_for
-    from cwatr.runtime.gpu.ort_cuda import OrtCudaExecutor
-    from cwatr.runtime.gpu.verify import TOLERANCES, verify
+    from cwatr.runtime.engines.devices import engines_for
+    from cwatr.runtime.engines.gpu.ort_cuda import OrtCudaExecutor
+    from cwatr.runtime.engines.gpu.verify import TOLERANCES, verify
 
     if device == "cuda":
         executor = OrtCudaExecutor(bundle, precision)
@@ -49,7 +49,7 @@ def test_captions_agree_with_fp32(bundle, exact_captioner, photos, device, preci
 
 
 def test_memory_is_flat(bundle, photos, device):
-    from cwatr.runtime.gpu.cuda import used_memory
+    from cwatr.runtime.engines.gpu.cuda import used_memory
 
     captioner = Captioner.load(bundle.folder, device=device)
     used = []

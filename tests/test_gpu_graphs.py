@@ -18,12 +18,12 @@ from cwatr.calibration.quantize import clipping_range, quantize
 from cwatr.calibration.sensitivity import most_sensitive
 from cwatr.calibration.settings import METHODS, Settings
 from cwatr.calibration.smoothing import smooth
-from cwatr.runtime.bundle import GRAPHS, Bundle
-from cwatr.runtime.cpu import CpuBackend, CpuGraph
-from cwatr.runtime.graphs import constants_of
-from cwatr.runtime.half import HALF_SUFFIX
-from cwatr.runtime.pictures import read_frame
-from cwatr.runtime.traces import record
+from cwatr.runtime.build.fp16 import HALF_SUFFIX
+from cwatr.runtime.build.graphs import constants_of
+from cwatr.runtime.engines.cpu import CpuBackend, CpuGraph
+from cwatr.runtime.engines.traces import record
+from cwatr.runtime.pictures.reading import read_frame
+from cwatr.runtime.store.bundle import GRAPHS, Bundle
 
 # The operators that we use, each of which onnx-tensorrt lists as supported in TensorRT 10.0.
 # TensorRT-RTX takes newer ones too, so check that table before adding one.
@@ -48,7 +48,7 @@ def calibrated(bundle, photos, tmp_path_factory):
 @pytest.mark.parametrize("precision", ["fp32", "fp16", "int8"])
 def test_tensorrt_builds_every_graph(calibrated, precision, swap_module, tmp_path):
     swap_module("tensorrt", pytest.importorskip("tensorrt_rtx"))
-    from cwatr.runtime.gpu.trt_builder import build_engine
+    from cwatr.runtime.engines.gpu.trt_builder import build_engine
 
     for graph, file in calibrated.graphs(precision).items():
         engine = build_engine(calibrated, graph, file, (1, 8), tmp_path / "timings")

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from cwatr import Captioner, DeviceError
-from cwatr.runtime.gpu import requirements
+from cwatr.runtime.engines.gpu import requirements
 from tests.standins.cuda import Cuda
 from tests.standins.onnxruntime_gpu import onnxruntime_gpu
 from tests.standins.tensorrt import TensorRt
@@ -21,7 +21,7 @@ def gpu(swap_module, monkeypatch, bundle, cli):
     swap_module("cuda.bindings", SimpleNamespace(runtime=cuda))
     swap_module("tensorrt", trt)
     monkeypatch.setattr(requirements, "BATCH_SIZES", (1,))  # each size is checked, on the CPU
-    for module in (requirements, importlib.import_module("cwatr.runtime.gpu.ort_cuda")):
+    for module in (requirements, importlib.import_module("cwatr.runtime.engines.gpu.ort_cuda")):
         monkeypatch.setattr(module, "onnxruntime", lambda: ort)
 
     def load(device, precision="fp32"):
@@ -47,7 +47,7 @@ def test_captions_are_the_cpu_backends(gpu, device, exact_captioner, photos, mon
     if device == "tensorrt":
         assert gpu.build("--batch-sizes", 1, 4)[0] == 0
     else:
-        executor = importlib.import_module("cwatr.runtime.gpu.ort_cuda").OrtCudaExecutor
+        executor = importlib.import_module("cwatr.runtime.engines.gpu.ort_cuda").OrtCudaExecutor
         monkeypatch.setattr(executor, "batch_sizes", (1, 4))
     captioner, paths = gpu.load(device), list(photos.values())
     # A full bucket then a padded one, a single picture, and plans that are used again.

@@ -2,10 +2,10 @@ import pytest
 
 from cwatr.data.phrases import clean_caption, mentions
 from cwatr.data.samples import Instance, Region, Sample
-from cwatr.runtime.english import split_words
-from cwatr.runtime.nouns import Nouns
-from cwatr.training.labels import labelled_boxes
-from cwatr.training.vocabulary import mine_nouns
+from cwatr.runtime.text.english import split_words
+from cwatr.runtime.text.nouns import Nouns
+from cwatr.training.data.labels import labelled_boxes
+from cwatr.training.data.vocabulary import mine_nouns
 
 CLASSES = ["person", "dog", "hot dog", "bus", "horse", "cat"]
 NOUNS = Nouns(CLASSES, "bus busy dog horse plate".split())

@@ -15,14 +15,14 @@ from cwatr.models.context import ATTRIBUTE_FLOOR, attribute_set
 from cwatr.models.detector import suppress
 from cwatr.models.regions import bin_weights, roi_crop
 from cwatr.models.store import from_checkpoint
-from cwatr.runtime import english
-from cwatr.runtime.checkpoint import Checkpoint
-from cwatr.runtime.cpu import CpuBackend, CpuRun
-from cwatr.runtime.default_model import CHECKPOINT
-from cwatr.runtime.pictures import read_frame
-from cwatr.runtime.search import Rules, Search
-from cwatr.runtime.vocabulary import END
-from cwatr.training.packing import pack
+from cwatr.runtime.decoding.search import Rules, Search
+from cwatr.runtime.engines.cpu import CpuBackend, CpuRun
+from cwatr.runtime.pictures.reading import read_frame
+from cwatr.runtime.store.checkpoint import Checkpoint
+from cwatr.runtime.store.registry import CHECKPOINT
+from cwatr.runtime.text import english
+from cwatr.runtime.text.vocabulary import END
+from cwatr.training.decoder.packing import pack
 
 
 @pytest.fixture(scope="module")

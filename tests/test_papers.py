@@ -19,9 +19,9 @@ from cwatr.models.config import DecoderConfig, LstmConfig
 from cwatr.models.context import Context
 from cwatr.models.cwatr import Decoder
 from cwatr.models.scn_lstm import ScnLstm
-from cwatr.runtime.vocabulary import MASK, SPECIAL_WORDS, START, Vocabulary
-from cwatr.training.pretraining import masked_token_loss, matched_loss, predict_masks
-from cwatr.training.tfidf import Documents, bin_counts, macro_f1
+from cwatr.runtime.text.vocabulary import MASK, SPECIAL_WORDS, START, Vocabulary
+from cwatr.training.data.tfidf import Documents, bin_counts, macro_f1
+from cwatr.training.decoder.pretraining import masked_token_loss, matched_loss, predict_masks
 from tests.shapes import write_shapes
 
 NAMES = ("cat", "dog", "bus", "kite")

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from cwatr import PictureError
-from cwatr.runtime.folders import expand
-from cwatr.runtime.pictures import read_frame, read_upright
+from cwatr.runtime.pictures.folders import expand
+from cwatr.runtime.pictures.reading import read_frame, read_upright
 
 COLOURS = np.array([[[250, 10, 10], [10, 250, 10]], [[10, 10, 250], [250, 250, 10]]], np.uint8)
 QUARTERS = Image.fromarray(COLOURS).resize((96, 64), Image.Resampling.NEAREST)

@@ -2,8 +2,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cwatr.runtime.search import Rules, Search
-from cwatr.runtime.vocabulary import END, SPECIAL_WORDS, START, Vocabulary
+from cwatr.runtime.decoding.search import Rules, Search
+from cwatr.runtime.text.vocabulary import END, SPECIAL_WORDS, START, Vocabulary
 
 WORDS = (*SPECIAL_WORDS, "a", "couch", "and", "lamp", "red", "old", "rug", "by", "tv")
 VOCABULARY = Vocabulary(WORDS, ("a", "and"), (), (), ())

@@ -15,10 +15,12 @@ from cwatr import Captioner, ModelError
 from cwatr.data.sources import read_annotations
 from cwatr.models import config as sizes
 from cwatr.models.store import from_checkpoint
-from cwatr.runtime.checkpoint import Checkpoint
 from cwatr.runtime.errors import UsageError
-from cwatr.training import loop, refining, reinforce, tagging
-from cwatr.training.optimizer import Muon
+from cwatr.runtime.store.checkpoint import Checkpoint
+from cwatr.training.decoder import refining, reinforce
+from cwatr.training.engine import loop
+from cwatr.training.engine.optimizer import Muon
+from cwatr.training.heads import tagging
 from cwatr.training.pipeline import train
 from cwatr.training.recipe import FINE_TUNING, Schedule
 from tests.isolated import isolated
@@ -179,7 +181,7 @@ def test_an_scn_lstm_ensemble_runs_through_the_same_captioner(
     assert captioner.beams == 5
 
     swap_module("tensorrt", pytest.importorskip("tensorrt_rtx"))
-    from cwatr.runtime.gpu.trt_builder import build_engine
+    from cwatr.runtime.engines.gpu.trt_builder import build_engine
 
     for graph in ("prefill", "step"):
         file = captioner.bundle.graphs("fp16")[graph]
@@ -201,7 +203,9 @@ def test_every_stage_runs_in_mixed_precision(data, tmp_path, monkeypatch):
 TWO_PROCESSES = """
 import sys, numpy as np, torch
 from pathlib import Path
-from cwatr.training import devices, loop, recipe
+from cwatr.training.engine import devices
+from cwatr.training.engine import loop
+from cwatr.training import recipe
 torch.manual_seed(0)
 layer, inputs = torch.nn.Linear(16, 16), torch.randn(32, 16)
 task = loop.Task(np.ones(32), lambda items, _: iter([layer(inputs[items]).square().mean()]))

@@ -12,9 +12,9 @@ from cwatr.batch.items import Record, cause_of, failed, is_remote
 from cwatr.batch.keyset import KeySet
 from cwatr.batch.parts import read_part
 from cwatr.batch.progress import Summary
-from cwatr.runtime.files import atomically, sha256, write_atomically
-from cwatr.runtime.folders import pictures_named
-from cwatr.runtime.staging import folder_lock
+from cwatr.runtime.pictures.folders import pictures_named
+from cwatr.runtime.store.files import atomically, sha256, write_atomically
+from cwatr.runtime.store.staging import folder_lock
 
 _COCO_NAME = re.compile(r"(?:COCO_[a-z]+\d{4}_)?(\d{1,18})")
 

@@ -8,8 +8,8 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from cwatr.runtime.errors import UsageError
-from cwatr.runtime.files import Format
-from cwatr.runtime.staging import check_destination, folder_lock
+from cwatr.runtime.store.files import Format
+from cwatr.runtime.store.staging import check_destination, folder_lock
 
 BATCH = Format("batch", 1, "restore that file, or choose another --out")
 STATE = ".state"

@@ -15,12 +15,12 @@ from cwatr.batch.listing import listing
 from cwatr.batch.places import local_places
 from cwatr.batch.pool import Pool
 from cwatr.batch.progress import Progress, Summary
-from cwatr.runtime.controls import Controls, check_count, check_score
-from cwatr.runtime.default_model import with_bundle
-from cwatr.runtime.detail import DEFAULT_DETAIL
-from cwatr.runtime.devices import check_device
+from cwatr.runtime.decoding.detail import DEFAULT_DETAIL
+from cwatr.runtime.engines.devices import check_device
 from cwatr.runtime.errors import UsageError
-from cwatr.runtime.results import MIN_OBJECT_SCORE
+from cwatr.runtime.options import Controls, check_count, check_score
+from cwatr.runtime.output.results import MIN_OBJECT_SCORE
+from cwatr.runtime.store.registry import with_bundle
 
 FORMATS = ("jsonl", "parquet", "coco", "txt")
 TIMEOUT = 60.0

@@ -27,8 +27,8 @@ from cwatr.batch.parts import read_part, write_part
 from cwatr.batch.pool import Chunk
 from cwatr.batch.progress import Progress
 from cwatr.batch.shards import size_of
-from cwatr.runtime.files import write_atomically
-from cwatr.runtime.staging import folder_lock
+from cwatr.runtime.store.files import write_atomically
+from cwatr.runtime.store.staging import folder_lock
 
 COMMIT_SECONDS, PART_RECORDS = 10.0, 10_000
 

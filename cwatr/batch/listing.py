@@ -10,7 +10,7 @@ from pathlib import Path
 
 from cwatr.batch.items import Item, Shard, cause_of, is_remote, loose, open_location
 from cwatr.runtime.errors import PictureError
-from cwatr.runtime.folders import SUFFIXES, pictures_named, walk
+from cwatr.runtime.pictures.folders import SUFFIXES, pictures_named, walk
 
 TARS, PARQUET = (".tar", ".tar.gz", ".tgz"), (".parquet",)
 _WANTED, _LISTS = (*SUFFIXES, *TARS, *PARQUET), (".txt", ".lst", ".list")

@@ -8,7 +8,7 @@ from typing import Any
 
 from cwatr.batch.items import Record
 from cwatr.runtime.errors import DataError
-from cwatr.runtime.files import write_atomically
+from cwatr.runtime.store.files import write_atomically
 
 
 def write_part(path: Path, records: Sequence[Record]) -> None:

@@ -6,9 +6,9 @@ from typing import Any
 
 from cwatr.batch.pool import Place
 from cwatr.batch.worker import Setup
-from cwatr.runtime.cores import usable_cores
+from cwatr.runtime.engines.cores import usable_cores
+from cwatr.runtime.engines.gpu.requirements import require_gpu
 from cwatr.runtime.errors import DeviceError
-from cwatr.runtime.gpu.requirements import require_gpu
 
 
 def local_places(
@@ -37,7 +37,7 @@ def _gpus(device: str) -> list[str]:
         if device == "auto":
             return []
         raise
-    from cwatr.runtime.gpu.cuda import gpu_count
+    from cwatr.runtime.engines.gpu.cuda import gpu_count
 
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     return visible.split(",")[: gpu_count()] if visible else [*map(str, range(gpu_count()))]

@@ -14,8 +14,8 @@ from typing import IO, Any, NamedTuple
 from cwatr.batch.items import Item, Record, cause_of, failed, is_remote, open_location
 from cwatr.runtime.captioner import Captioner
 from cwatr.runtime.errors import CwatrError, DeviceError, PictureError
-from cwatr.runtime.pictures import Frame, read_frame
-from cwatr.runtime.results import Result
+from cwatr.runtime.output.results import Result
+from cwatr.runtime.pictures.reading import Frame, read_frame
 
 CHUNKS_AT_ONCE = 2  # one is decoded while the other is captioned
 _FETCHERS = 16

@@ -12,8 +12,8 @@ from typing import Any
 from cwatr import __version__
 from cwatr.bench import sensors
 from cwatr.bench.sensors import number, read
-from cwatr.runtime.cores import usable_cores
-from cwatr.runtime.gpu import requirements
+from cwatr.runtime.engines.cores import usable_cores
+from cwatr.runtime.engines.gpu import requirements
 
 UNAVAILABLE = "unavailable"
 _PACKAGES = ("numpy", "pillow", "onnxruntime", "onnxruntime-gpu", "tensorrt", "cuda-bindings")

@@ -14,8 +14,8 @@ from cwatr.bench.sensors import nvml_gpu, power_sensor
 from cwatr.data.samples import Sample
 from cwatr.evaluation.report import predict, score
 from cwatr.runtime.captioner import Captioner
+from cwatr.runtime.engines.gpu.requirements import require_gpu
 from cwatr.runtime.errors import DataError, UsageError
-from cwatr.runtime.gpu.requirements import require_gpu
 
 _WARM_UP = 5
 IDLE_SECONDS, LOADED_SECONDS = 3.0, 10.0  # NVML averages over about a second

@@ -65,7 +65,7 @@ def nvml_gpu() -> Iterator[tuple[Any, Any] | None]:
         return
     import pynvml
 
-    from cwatr.runtime.gpu.cuda import gpu_address
+    from cwatr.runtime.engines.gpu.cuda import gpu_address
 
     with ExitStack() as stack:
         found = None

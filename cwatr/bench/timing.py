@@ -15,7 +15,7 @@ import numpy as np
 from cwatr.robotics import Stream, Update
 from cwatr.runtime.captioner import Captioner, Request
 from cwatr.runtime.errors import CwatrError
-from cwatr.runtime.pictures import read_frame, read_upright
+from cwatr.runtime.pictures.reading import read_frame, read_upright
 
 ENGINES = ("backbone", "detector", "attributes", "prefill", "step")
 STAGES = ("decode", "preprocess", *ENGINES, "search")

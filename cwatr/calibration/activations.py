@@ -8,10 +8,10 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
-from cwatr.runtime.bundle import Bundle
-from cwatr.runtime.cpu import CpuBackend
-from cwatr.runtime.graphs import constants_of, is_large_linear
-from cwatr.runtime.traces import record
+from cwatr.runtime.build.graphs import constants_of, is_large_linear
+from cwatr.runtime.engines.cpu import CpuBackend
+from cwatr.runtime.engines.traces import record
+from cwatr.runtime.store.bundle import Bundle
 
 _ROWS = 2048  # kept of each tensor, however many pictures there are
 

@@ -11,11 +11,11 @@ from cwatr.calibration.settings import Settings
 from cwatr.data.samples import Sample
 from cwatr.evaluation.captions import bleu
 from cwatr.evaluation.report import predict, score
-from cwatr.runtime.bundle import Bundle
 from cwatr.runtime.captioner import Captioner
-from cwatr.runtime.cpu import CpuBackend
-from cwatr.runtime.devices import Choice
-from cwatr.runtime.traces import difference
+from cwatr.runtime.engines.cpu import CpuBackend
+from cwatr.runtime.engines.devices import Choice
+from cwatr.runtime.engines.traces import difference
+from cwatr.runtime.store.bundle import Bundle
 
 
 def measure(

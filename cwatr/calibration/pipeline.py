@@ -18,15 +18,15 @@ from cwatr.calibration.sensitivity import most_sensitive, output_error
 from cwatr.calibration.settings import FEWEST_PICTURES, Settings
 from cwatr.calibration.smoothing import smooth
 from cwatr.data.samples import Sample, find_pictures
-from cwatr.runtime.bundle import BUNDLE, Bundle, graph_file
-from cwatr.runtime.cores import default_threads
-from cwatr.runtime.cpu import CpuBackend
+from cwatr.runtime.build.fp16 import to_fp16
+from cwatr.runtime.engines.cores import default_threads
+from cwatr.runtime.engines.cpu import CpuBackend
+from cwatr.runtime.engines.traces import Call, record
 from cwatr.runtime.errors import CwatrError, DataError, PictureError
-from cwatr.runtime.folders import expand
-from cwatr.runtime.half import to_fp16
-from cwatr.runtime.pictures import Picture, read_frame
-from cwatr.runtime.staging import write_folder
-from cwatr.runtime.traces import Call, record
+from cwatr.runtime.pictures.folders import expand
+from cwatr.runtime.pictures.reading import Picture, read_frame
+from cwatr.runtime.store.bundle import BUNDLE, Bundle, graph_file
+from cwatr.runtime.store.staging import write_folder
 
 _SENSITIVITY_PICTURES = 3
 

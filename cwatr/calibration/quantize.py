@@ -9,8 +9,8 @@ import numpy as np
 import onnx
 
 from cwatr.calibration.activations import Activations
-from cwatr.runtime.graphs import constants_of, rebuild
-from cwatr.runtime.sessions import onnxruntime
+from cwatr.runtime.build.graphs import constants_of, rebuild
+from cwatr.runtime.engines.sessions import onnxruntime
 
 _PERCENTILE = 99.999
 

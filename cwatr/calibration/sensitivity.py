@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import onnx
 
-from cwatr.runtime.cpu import CpuGraph
-from cwatr.runtime.traces import Call, difference
+from cwatr.runtime.engines.cpu import CpuGraph
+from cwatr.runtime.engines.traces import Call, difference
 
 
 def output_error(model: onnx.ModelProto, calls: Sequence[Call], threads: int) -> float:

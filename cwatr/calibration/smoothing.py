@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from onnx import helper
 
 from cwatr.calibration.activations import Activations
-from cwatr.runtime.graphs import constants_of, is_large_linear, rebuild
+from cwatr.runtime.build.graphs import constants_of, is_large_linear, rebuild
 
 _STRENGTHS = (0.35, 0.5, 0.65, 0.8)  # each layer takes the one with the least error
 _TRIAL_ROWS = 256

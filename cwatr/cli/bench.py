@@ -6,10 +6,10 @@ import math
 from pathlib import Path
 
 from cwatr.cli.options import add_references, add_runtime, loading_of, references_of
-from cwatr.runtime.controls import check_count
 from cwatr.runtime.errors import PictureError, UsageError
-from cwatr.runtime.files import write_atomically
-from cwatr.runtime.folders import expand
+from cwatr.runtime.options import check_count
+from cwatr.runtime.pictures.folders import expand
+from cwatr.runtime.store.files import write_atomically
 
 PHOTOS = Path(__file__).parents[1] / "bench" / "photos"
 
@@ -52,7 +52,7 @@ def run(options: argparse.Namespace) -> int:
 
 def _measure(options: argparse.Namespace) -> list[dict[str, object]]:
     from cwatr.bench.runs import Plan, measure
-    from cwatr.runtime.devices import check_device
+    from cwatr.runtime.engines.devices import check_device
 
     if options.rate is not None and not 0 < options.rate < math.inf:
         raise UsageError("--rate must be above 0")

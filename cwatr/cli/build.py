@@ -3,11 +3,11 @@
 import argparse
 
 from cwatr.cli.options import add_model
-from cwatr.runtime.bundle import Bundle
-from cwatr.runtime.default_model import with_bundle
-from cwatr.runtime.devices import PRECISIONS, engines_for
+from cwatr.runtime.engines.devices import PRECISIONS, engines_for
+from cwatr.runtime.engines.gpu.requirements import BATCH_SIZES, require_tensorrt
 from cwatr.runtime.errors import UsageError
-from cwatr.runtime.gpu.requirements import BATCH_SIZES, require_tensorrt
+from cwatr.runtime.store.bundle import Bundle
+from cwatr.runtime.store.registry import with_bundle
 
 _LARGEST_BATCH = 512
 

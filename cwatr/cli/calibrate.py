@@ -7,9 +7,9 @@ from pathlib import Path
 
 from cwatr.calibration.settings import FEWEST_PICTURES, METHODS, Settings
 from cwatr.cli.options import add_model, add_references, print_record, references_of
-from cwatr.runtime.bundle import BUNDLE
-from cwatr.runtime.default_model import with_bundle
 from cwatr.runtime.errors import UsageError
+from cwatr.runtime.store.bundle import BUNDLE
+from cwatr.runtime.store.registry import with_bundle
 
 _NUMBERS = {
     "pictures": "the most to use, a quarter of them held out for the report",
@@ -37,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     from cwatr.calibration.pipeline import BudgetError, calibrate
-    from cwatr.runtime.staging import check_destination
+    from cwatr.runtime.store.staging import check_destination
 
     settings = Settings(**{field.name: getattr(options, field.name) for field in fields(Settings)})
     if settings.pictures < FEWEST_PICTURES or not 0 <= settings.float_share <= 1:

@@ -8,10 +8,10 @@ import sys
 from pathlib import Path
 
 from cwatr.cli.options import add_controls, add_runtime, controls_of, load_captioner
-from cwatr.runtime.drawing import draw
 from cwatr.runtime.errors import PictureError
-from cwatr.runtime.folders import expand
-from cwatr.runtime.results import Result
+from cwatr.runtime.output.drawing import draw
+from cwatr.runtime.output.results import Result
+from cwatr.runtime.pictures.folders import expand
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

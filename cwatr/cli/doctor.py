@@ -6,11 +6,11 @@ from collections.abc import Callable
 
 from cwatr import __version__
 from cwatr.cli.options import print_record
-from cwatr.runtime.cache import cache_folder
-from cwatr.runtime.cores import default_threads
+from cwatr.runtime.engines.cores import default_threads
+from cwatr.runtime.engines.gpu import requirements
+from cwatr.runtime.engines.sessions import onnxruntime
 from cwatr.runtime.errors import DeviceError
-from cwatr.runtime.gpu import requirements
-from cwatr.runtime.sessions import onnxruntime
+from cwatr.runtime.store.cache import cache_folder
 
 _PACKAGES = ("numpy", "pillow", "onnxruntime", "onnxruntime-gpu", "cuda-bindings", "torch")
 

@@ -12,7 +12,7 @@ from cwatr.cli.options import (
     references_of,
 )
 from cwatr.runtime.errors import UsageError
-from cwatr.runtime.results import MIN_OBJECT_SCORE
+from cwatr.runtime.output.results import MIN_OBJECT_SCORE
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

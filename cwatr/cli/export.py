@@ -4,8 +4,8 @@ import argparse
 import sys
 from pathlib import Path
 
-from cwatr.runtime.bundle import BUNDLE
-from cwatr.runtime.default_model import write_default
+from cwatr.runtime.store.bundle import BUNDLE
+from cwatr.runtime.store.registry import write_default
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from cwatr.runtime.staging import check_destination
+    from cwatr.runtime.store.staging import check_destination
 
     check_destination(options.out, BUNDLE)
     if options.checkpoint is None:

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from cwatr.runtime.captioner import Captioner
-from cwatr.runtime.detail import DEFAULT_DETAIL, DETAILS
-from cwatr.runtime.devices import DEVICES, PRECISIONS
-from cwatr.runtime.results import MIN_OBJECT_SCORE
+from cwatr.runtime.decoding.detail import DEFAULT_DETAIL, DETAILS
+from cwatr.runtime.engines.devices import DEVICES, PRECISIONS
+from cwatr.runtime.output.results import MIN_OBJECT_SCORE
 
 
 def add_model(parser: argparse.ArgumentParser) -> None:

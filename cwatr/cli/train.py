@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from cwatr.models.config import ModelConfig
-from cwatr.runtime.cache import cache_folder
-from cwatr.runtime.default_model import CHECKPOINT
 from cwatr.runtime.errors import UsageError
+from cwatr.runtime.store.cache import cache_folder
+from cwatr.runtime.store.registry import CHECKPOINT
 from cwatr.training.recipe import FINE_TUNING, PRESETS, SCHEDULES
 
 
@@ -81,7 +81,7 @@ def run(options: argparse.Namespace) -> int:
     if options.start and (options.set or options.backbone or options.preset != "default"):
         raise UsageError("--from keeps that model's sizes, so drop --preset, --backbone and --set")
     from cwatr.data.sources import read_annotations
-    from cwatr.runtime.checkpoint import Checkpoint
+    from cwatr.runtime.store.checkpoint import Checkpoint
     from cwatr.training.pipeline import train
 
     samples = read_annotations(options.data, options.images)

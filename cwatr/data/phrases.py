@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 
-from cwatr.runtime import english
-from cwatr.runtime.english import attribute_of, is_colour, is_person, split_words
-from cwatr.runtime.nouns import Nouns
+from cwatr.runtime.text import english
+from cwatr.runtime.text.english import attribute_of, is_colour, is_person, split_words
+from cwatr.runtime.text.nouns import Nouns
 
 _BEFORE_HEAD = english.DETERMINERS | {"and", "left", "right", "light", "bright", "very", "one"}
 AFTER_NOUN = english.LINKS | english.PREPOSITIONS

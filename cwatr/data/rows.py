@@ -8,7 +8,7 @@ from typing import Any
 from cwatr.data.coco import Parts, naming
 from cwatr.data.tables import Row
 from cwatr.runtime.errors import DataError, PictureError
-from cwatr.runtime.pictures import read_upright
+from cwatr.runtime.pictures.reading import read_upright
 
 _CORNERS = ("x0", "y0", "x1", "y1")
 

@@ -9,7 +9,7 @@ from cwatr.data.rows import name_of, row_parts
 from cwatr.data.samples import Sample
 from cwatr.data.text import read_json
 from cwatr.runtime.errors import DataError
-from cwatr.runtime.folders import expand
+from cwatr.runtime.pictures.folders import expand
 
 TRAINING_SPLITS = ("train", "restval")
 _JSON_LINES, _TABLES = (".jsonl", ".ndjson"), (".csv", ".tsv", ".txt")

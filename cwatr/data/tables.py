@@ -11,7 +11,7 @@ from typing import Any
 from cwatr.data.coco import naming
 from cwatr.data.text import read_text
 from cwatr.runtime.errors import DataError
-from cwatr.runtime.folders import SUFFIXES
+from cwatr.runtime.pictures.folders import SUFFIXES
 
 Row = tuple[str, dict[str, Any]]  # its place, for messages, and its values by our names
 

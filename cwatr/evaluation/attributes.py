@@ -4,8 +4,14 @@ from collections.abc import Iterable, Sequence
 
 from cwatr.data.phrases import mentions
 from cwatr.data.samples import Box, Sample, iou
-from cwatr.runtime.english import GROUP_OF, LOOSE_SYNONYMS, attribute_of, is_colour, split_words
-from cwatr.runtime.nouns import Nouns
+from cwatr.runtime.text.english import (
+    GROUP_OF,
+    LOOSE_SYNONYMS,
+    attribute_of,
+    is_colour,
+    split_words,
+)
+from cwatr.runtime.text.nouns import Nouns
 
 _SAME_BOX = 0.5
 

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from cwatr.data.samples import Sample
 from cwatr.data.text import read_text
-from cwatr.runtime import english
-from cwatr.runtime.english import split_words
-from cwatr.runtime.nouns import Nouns
+from cwatr.runtime.text import english
+from cwatr.runtime.text.english import split_words
+from cwatr.runtime.text.nouns import Nouns
 
 Synonyms = Mapping[str, Iterable[str]]
 

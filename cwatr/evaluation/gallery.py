@@ -8,10 +8,10 @@ from pathlib import Path
 
 from cwatr.data.samples import Sample, find_pictures
 from cwatr.evaluation.report import Pair, cider_of_each
-from cwatr.runtime.drawing import draw
-from cwatr.runtime.files import write_atomically
-from cwatr.runtime.pictures import read_upright
-from cwatr.runtime.results import MIN_OBJECT_SCORE, DetectedObject, Result
+from cwatr.runtime.output.drawing import draw
+from cwatr.runtime.output.results import MIN_OBJECT_SCORE, DetectedObject, Result
+from cwatr.runtime.pictures.reading import read_upright
+from cwatr.runtime.store.files import write_atomically
 
 _HEAD = """<!doctype html><meta charset="utf-8"><title>cwatr gallery</title><style>
 body {font: 15px system-ui; margin: 2em}

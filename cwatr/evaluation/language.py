@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from itertools import dropwhile, pairwise
 
-from cwatr.runtime import english
+from cwatr.runtime.text import english
 
 _AFTER_PHRASE = english.FUNCTION_WORDS | {""}
 

@@ -14,9 +14,9 @@ from cwatr.evaluation.captions import Cider, bleu_counts, bleu_of, rouge_l
 from cwatr.evaluation.chair import Chair, Synonyms
 from cwatr.evaluation.intervals import ratio, with_interval
 from cwatr.runtime.captioner import Captioner
-from cwatr.runtime.english import is_colour, split_words
 from cwatr.runtime.errors import DataError, PictureError
-from cwatr.runtime.results import Result
+from cwatr.runtime.output.results import Result
+from cwatr.runtime.text.english import is_colour, split_words
 
 Pair = tuple[Sample, Sample]  # a prediction and its references
 

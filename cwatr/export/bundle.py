@@ -5,8 +5,8 @@ from pathlib import Path
 from cwatr.export.graphs import trace_all
 from cwatr.export.parity import check_parity
 from cwatr.models.store import from_checkpoint, to_checkpoint
-from cwatr.runtime.assembly import assemble
-from cwatr.runtime.checkpoint import Checkpoint
+from cwatr.runtime.build.assembly import assemble
+from cwatr.runtime.store.checkpoint import Checkpoint
 
 
 def export(checkpoint_folder: Path, out: Path) -> dict[str, dict[str, float]]:

@@ -9,8 +9,8 @@ from torch import Tensor
 
 from cwatr.export.templates import trace
 from cwatr.models.model import Detections, Model
-from cwatr.runtime.backend import NEXT, STEP_OUTPUTS
-from cwatr.runtime.vocabulary import END, START
+from cwatr.runtime.engines.backend import NEXT, STEP_OUTPUTS
+from cwatr.runtime.text.vocabulary import END, START
 
 _BEAMS = 3  # of the example; a size of 1 would be traced as a constant
 

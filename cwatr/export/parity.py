@@ -8,12 +8,12 @@ from numpy.typing import NDArray
 
 from cwatr.export.graphs import walk
 from cwatr.models.model import Model
-from cwatr.runtime.backend import NEXT, Tensors
-from cwatr.runtime.bundle import Bundle
-from cwatr.runtime.cpu import CpuGraph
+from cwatr.runtime.engines.backend import NEXT, Tensors
+from cwatr.runtime.engines.cpu import CpuGraph
+from cwatr.runtime.engines.traces import RANKED, difference
 from cwatr.runtime.errors import ModelError
-from cwatr.runtime.pictures import probe_pictures
-from cwatr.runtime.traces import RANKED, difference
+from cwatr.runtime.pictures.reading import probe_pictures
+from cwatr.runtime.store.bundle import Bundle
 
 TOLERANCES = {"fp32": 1e-3, "fp16": 0.1, "int8-cpu": 0.5}
 

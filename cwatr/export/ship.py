@@ -8,9 +8,9 @@ from pathlib import Path
 from cwatr.export.graphs import trace_all
 from cwatr.export.parity import check_parity
 from cwatr.models.store import from_checkpoint
-from cwatr.runtime.assembly import assemble
-from cwatr.runtime.checkpoint import Checkpoint
-from cwatr.runtime.default_model import CHECKPOINT, TEMPLATES
+from cwatr.runtime.build.assembly import assemble
+from cwatr.runtime.store.checkpoint import Checkpoint
+from cwatr.runtime.store.registry import CHECKPOINT, TEMPLATES
 
 
 def ship(folder: Path) -> None:

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.export import Dim
 
-from cwatr.runtime.graphs import WEIGHT_PREFIX
+from cwatr.runtime.build.graphs import WEIGHT_PREFIX
 
 OPSET = 19  # the newest in which FP16 Q/DQ is known to build with TensorRT 10
 _IR_VERSION = 9

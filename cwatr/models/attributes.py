@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from cwatr.models.config import AttributeConfig, BackboneConfig
 from cwatr.models.regions import geometry, roi_crop
-from cwatr.runtime.english import ATTRIBUTE_GROUPS, GROUP_OF
+from cwatr.runtime.text.english import ATTRIBUTE_GROUPS, GROUP_OF
 
 _ALWAYS_APPLY = ("colour", "clothing")  # everything has a colour, whether people name it or not
 _SHADES, _PARTS = 48, 3

@@ -7,9 +7,9 @@ import torch
 from huggingface_hub import hf_hub_download
 
 from cwatr.models.cwatr import Decoder
-from cwatr.runtime.english import ORIGIN_WORDS
-from cwatr.runtime.hub import published_weights
-from cwatr.runtime.vocabulary import SPECIAL_WORDS, Vocabulary
+from cwatr.runtime.store.hub import published_weights
+from cwatr.runtime.text.english import ORIGIN_WORDS
+from cwatr.runtime.text.vocabulary import SPECIAL_WORDS, Vocabulary
 
 SOURCE = {
     "repository": "google-bert/bert-base-uncased",

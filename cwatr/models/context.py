@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from cwatr.models.config import DecoderConfig
 from cwatr.models.layers import HIDDEN
 from cwatr.models.regions import geometry
-from cwatr.runtime.english import split_words
-from cwatr.runtime.vocabulary import PAD, Vocabulary
+from cwatr.runtime.text.english import split_words
+from cwatr.runtime.text.vocabulary import PAD, Vocabulary
 
 REGION_FLOOR = 0.15  # a less confident box stays out of the context
 ATTRIBUTE_FLOOR = 0.35

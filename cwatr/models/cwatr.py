@@ -10,7 +10,7 @@ from cwatr.models.config import DecoderConfig
 from cwatr.models.context import Context, ContextEmbedding
 from cwatr.models.decoding import WordDecoder
 from cwatr.models.layers import HIDDEN, attend, feed_forward, merge_heads, split_heads
-from cwatr.runtime.vocabulary import MASK, Vocabulary
+from cwatr.runtime.text.vocabulary import MASK, Vocabulary
 
 
 def _norm(width: int, wanted: bool, eps: float = 1e-12) -> nn.Module:

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 
 from cwatr.models.context import Context
 from cwatr.models.layers import HIDDEN
-from cwatr.runtime import english
-from cwatr.runtime.vocabulary import END, MASK, PAD, SPECIAL_WORDS, START, UNKNOWN, Vocabulary
+from cwatr.runtime.text import english
+from cwatr.runtime.text.vocabulary import END, MASK, PAD, SPECIAL_WORDS, START, UNKNOWN, Vocabulary
 
 CANDIDATES = 12  # words per beam that leave a step
 

@@ -15,7 +15,7 @@ from cwatr.models.detector import Detector
 from cwatr.models.regions import grid_pooling, roi_pool
 from cwatr.models.scn_lstm import ScnLstm
 from cwatr.models.tagger import Tagger
-from cwatr.runtime.vocabulary import Vocabulary
+from cwatr.runtime.text.vocabulary import Vocabulary
 
 
 class Detections(NamedTuple):

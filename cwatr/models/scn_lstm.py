@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from cwatr.models.config import LstmConfig
 from cwatr.models.context import Context
 from cwatr.models.decoding import WordDecoder
-from cwatr.runtime.vocabulary import Vocabulary
+from cwatr.runtime.text.vocabulary import Vocabulary
 
 _GATES = 4  # input, forget, output, candidate
 

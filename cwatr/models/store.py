@@ -10,8 +10,8 @@ from torch import nn
 
 from cwatr.models.config import ModelConfig
 from cwatr.models.model import Model
-from cwatr.runtime.checkpoint import Checkpoint
-from cwatr.runtime.vocabulary import Vocabulary
+from cwatr.runtime.store.checkpoint import Checkpoint
+from cwatr.runtime.text.vocabulary import Vocabulary
 
 
 def load_weights(module: nn.Module, weights: Mapping[str, NDArray[Any]], prefix: str = "") -> None:

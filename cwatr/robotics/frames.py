@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from cwatr.runtime.errors import PictureError
-from cwatr.runtime.pictures import MAX_PIXELS, Frame, least_side, read_frame, to_8_bits
+from cwatr.runtime.pictures.reading import MAX_PIXELS, Frame, least_side, read_frame, to_8_bits
 
 _ALIASES = {
     "yuv422": "uyvy",

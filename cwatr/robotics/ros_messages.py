@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from cwatr.robotics.stream import Update
-from cwatr.runtime.results import Result
+from cwatr.runtime.output.results import Result
 
 
 def layout_of(image: Any, encoding: str = "", bits: int = 0) -> dict[str, Any]:

@@ -19,9 +19,9 @@ from std_msgs.msg import String
 from cwatr.robotics import ros_messages
 from cwatr.robotics.stream import Stream, Update
 from cwatr.runtime.captioner import Captioner
-from cwatr.runtime.detail import DEFAULT_DETAIL
+from cwatr.runtime.decoding.detail import DEFAULT_DETAIL
 from cwatr.runtime.errors import CwatrError
-from cwatr.runtime.results import MIN_OBJECT_SCORE
+from cwatr.runtime.output.results import MIN_OBJECT_SCORE
 
 # An empty text and 0 leave the choice to cwatr.
 _LOADING = {"model": "", "device": "auto", "precision": "", "beams": 0, "threads": 0}

@@ -13,11 +13,11 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from cwatr.robotics.frames import read_raw
-from cwatr.runtime.blank import block_means
 from cwatr.runtime.captioner import Captioner
 from cwatr.runtime.errors import PictureError, UsageError
-from cwatr.runtime.pictures import Frame, read_frame
-from cwatr.runtime.results import Result
+from cwatr.runtime.output.results import Result
+from cwatr.runtime.pictures.blank import block_means
+from cwatr.runtime.pictures.reading import Frame, read_frame
 
 _CHANGE = 10  # grey levels in any one block; sensor noise averages out below this
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cwatr.runtime.errors import PictureError
-from cwatr.runtime.folders import public_name
+from cwatr.runtime.pictures.folders import public_name
 
 _TIMEOUT = 15.0  # seconds without a packet
 

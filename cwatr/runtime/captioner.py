@@ -9,22 +9,22 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from cwatr.runtime.backend import SEEN, Backend, Lap, untimed
-from cwatr.runtime.blank import why_blank, with_contrast
-from cwatr.runtime.bundle import Bundle
-from cwatr.runtime.controls import Controls, check_count, check_score
-from cwatr.runtime.cores import default_threads
-from cwatr.runtime.default_model import with_bundle
-from cwatr.runtime.detail import DEFAULT_DETAIL
-from cwatr.runtime.devices import Choice, open_backend
+from cwatr.runtime.decoding.detail import DEFAULT_DETAIL
+from cwatr.runtime.decoding.search import Rules, Search
+from cwatr.runtime.decoding.word_bias import WordBias
+from cwatr.runtime.engines.backend import SEEN, Backend, Lap, untimed
+from cwatr.runtime.engines.cores import default_threads
+from cwatr.runtime.engines.devices import Choice, open_backend
 from cwatr.runtime.errors import BatchError, PictureError, UsageError
-from cwatr.runtime.folders import expand
-from cwatr.runtime.pictures import Frame, Picture, probe_pictures, read_frame
-from cwatr.runtime.reading import Reader
-from cwatr.runtime.results import MIN_OBJECT_SCORE, Result
-from cwatr.runtime.search import Rules, Search
+from cwatr.runtime.options import Controls, check_count, check_score
+from cwatr.runtime.output.builder import Reader
+from cwatr.runtime.output.results import MIN_OBJECT_SCORE, Result
+from cwatr.runtime.pictures.blank import why_blank, with_contrast
+from cwatr.runtime.pictures.folders import expand
+from cwatr.runtime.pictures.reading import Frame, Picture, probe_pictures, read_frame
+from cwatr.runtime.store.bundle import Bundle
+from cwatr.runtime.store.registry import with_bundle
 from cwatr.runtime.threads import in_order
-from cwatr.runtime.word_bias import WordBias
 
 _IMMUTABLE = (str, os.PathLike, bytes)
 _FEW_BATCHES = 8  # up to here, setting up for throughput would cost more than it gains

@@ -13,24 +13,15 @@ from torch import nn
 from cwatr.data.samples import Sample
 from cwatr.models.config import ModelConfig
 from cwatr.models.store import to_checkpoint
-from cwatr.runtime.checkpoint import FORMAT, Checkpoint
 from cwatr.runtime.errors import UsageError
-from cwatr.runtime.files import digest
-from cwatr.training import (
-    attributes,
-    captioning,
-    detection,
-    keywords,
-    pretraining,
-    recurrent,
-    refining,
-    rehearsal,
-    reinforce,
-    tagging,
-)
-from cwatr.training.contexts import Contexts
-from cwatr.training.devices import first_process_first, rank, training_device
-from cwatr.training.loop import Task, fit
+from cwatr.runtime.store.checkpoint import FORMAT, Checkpoint
+from cwatr.runtime.store.files import digest
+from cwatr.training.decoder import captioning, pretraining, recurrent, refining, reinforce
+from cwatr.training.decoder.contexts import Contexts
+from cwatr.training.engine.devices import first_process_first, rank, training_device
+from cwatr.training.engine.loop import Task, fit
+from cwatr.training.finetune import rehearsal
+from cwatr.training.heads import attributes, detection, keywords, tagging
 from cwatr.training.preparation import Prepared, prepare
 from cwatr.training.recipe import Schedule
 

@@ -14,20 +14,20 @@ from cwatr.models.config import ModelConfig
 from cwatr.models.cwatr import Decoder
 from cwatr.models.model import Model
 from cwatr.models.store import from_checkpoint, load_weights
-from cwatr.runtime.checkpoint import Checkpoint
-from cwatr.runtime.default_model import CHECKPOINT
 from cwatr.runtime.errors import DataError, UsageError
-from cwatr.runtime.hub import published_weights
-from cwatr.runtime.nouns import Nouns
-from cwatr.training.attributes import allowed_attributes
-from cwatr.training.contexts import usable_captions
-from cwatr.training.corpus import Corpus
-from cwatr.training.features import FeatureCache
-from cwatr.training.finetuning import FineTuning
-from cwatr.training.growth import grow, start_new_words
-from cwatr.training.labels import labelled_boxes
-from cwatr.training.rehearsal import Rehearsal
-from cwatr.training.vocabulary import build_vocabulary, empty_vocabulary
+from cwatr.runtime.store.checkpoint import Checkpoint
+from cwatr.runtime.store.hub import published_weights
+from cwatr.runtime.store.registry import CHECKPOINT
+from cwatr.runtime.text.nouns import Nouns
+from cwatr.training.data.corpus import Corpus
+from cwatr.training.data.features import FeatureCache
+from cwatr.training.data.labels import labelled_boxes
+from cwatr.training.data.vocabulary import build_vocabulary, empty_vocabulary
+from cwatr.training.decoder.contexts import usable_captions
+from cwatr.training.finetune.finetuning import FineTuning
+from cwatr.training.finetune.growth import grow, start_new_words
+from cwatr.training.finetune.rehearsal import Rehearsal
+from cwatr.training.heads.attributes import allowed_attributes
 
 
 class Prepared(NamedTuple):

@@ -2,7 +2,7 @@
 
 from types import SimpleNamespace
 
-from cwatr.runtime.sessions import onnxruntime
+from cwatr.runtime.engines.sessions import onnxruntime
 
 
 class Binding:

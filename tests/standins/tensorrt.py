@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from cwatr.runtime.sessions import cpu_session
+from cwatr.runtime.engines.sessions import cpu_session
 
 DTYPES = {"tensor(float)": "f4", "tensor(int64)": "i8", "tensor(uint8)": "u1"}
 

@@ -1,0 +1,71 @@
+"""The FP16 form of a graph. TensorRT 11 takes its precisions from the file alone.
+
+Only large matrix products, and what follows from them element by element, become FP16.
+Normalisation, softmax, residual sums, masks, box geometry, and all inputs and outputs stay FP32.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+from onnx import TensorProto, helper
+
+from cwatr.runtime.build.graphs import LARGE_WEIGHT, constants_of, rebuild
+
+HALF_SUFFIX = ":fp16"
+_QDQ = ("QuantizeLinear", "DequantizeLinear")
+_FOLLOWERS = frozenset("Add Mul Div Erf Relu Reshape Transpose Split Slice Unsqueeze".split())
+_SMALLEST = np.finfo(np.float16).smallest_subnormal
+
+
+def to_fp16(model: onnx.ModelProto) -> onnx.ModelProto:
+    constants = constants_of(model)
+    graph = onnx.shape_inference.infer_shapes(model).graph
+    described = (*graph.input, *graph.value_info, *graph.output)
+    floats = {v.name for v in described if v.type.tensor_type.elem_type == TensorProto.FLOAT}
+    floats |= {name for name, value in constants.items() if value.dtype == np.float32}
+    nodes: list[onnx.NodeProto] = []
+    born_half: set[str] = set()
+    converted: set[str] = set()
+
+    def as_type(name: str, half: bool) -> str:
+        """The tensor's name in that precision, converted at its first use."""
+        if name not in floats:
+            return name
+        wanted, other = (name + HALF_SUFFIX, name)[:: 1 if half else -1]
+        if half != (name in born_half) and name not in converted:
+            converted.add(name)
+            if name in constants:
+                constants[wanted] = constants[name].astype(np.float16)
+            else:
+                to = TensorProto.FLOAT16 if half else TensorProto.FLOAT
+                nodes.append(helper.make_node("Cast", [other], [wanted], to=to))
+        return wanted
+
+    for node in graph.node:
+        variables = [name in born_half for name in node.input if name in floats - constants.keys()]
+        half = _runs_in_half(node, variables, constants)
+        if node.op_type in _QDQ:  # a scale of 0 is invalid
+            constants[node.input[1]] = np.maximum(constants[node.input[1]], _SMALLEST)
+        node.input[:] = [as_type(name, half) for name in node.input]
+        if half:
+            born_half.update(floats.intersection(node.output))
+            node.output[:] = [as_type(name, half) for name in node.output]
+        nodes.append(node)
+    for output in graph.output:
+        as_type(output.name, half=False)
+    return rebuild(model, nodes, constants)
+
+
+def _runs_in_half(
+    node: onnx.NodeProto, variables: Sequence[bool], constants: Mapping[str, NDArray[Any]]
+) -> bool:
+    """`variables` says of each computed float input whether it is FP16 already."""
+    if node.op_type in _QDQ:
+        return True
+    if node.op_type in ("MatMul", "Conv"):
+        return any(variables) or np.size(constants.get(node.input[1], 0)) >= LARGE_WEIGHT
+    is_residual = node.op_type == "Add" and len(variables) > 1
+    return node.op_type in _FOLLOWERS and bool(variables) and all(variables) and not is_residual

@@ -1,0 +1,64 @@
+"""Compare what a GPU computes with ONNX Runtime on the CPU, graph by graph."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from cwatr.runtime.decoding.search import DEFAULT_BEAMS
+from cwatr.runtime.engines.backend import NEXT
+from cwatr.runtime.engines.cores import default_threads
+from cwatr.runtime.engines.cpu import CpuBackend
+from cwatr.runtime.engines.gpu.backend import Executor
+from cwatr.runtime.engines.gpu.cuda import Arena
+from cwatr.runtime.engines.traces import Call, difference, record
+from cwatr.runtime.errors import DeviceError
+from cwatr.runtime.pictures.reading import probe_pictures
+from cwatr.runtime.store.bundle import GRAPHS, Bundle
+
+# In INT8 a last-bit difference moves a value by a whole step, and the layers compound that.
+TOLERANCES = {"fp32": 0.01, "mixed": 0.1, "fp16": 0.1, "int8": 0.35}
+_PICTURES = 3
+
+
+def verify(bundle: Bundle, executor: Executor, precision: str) -> dict[str, float]:
+    """Each graph's worst error over all batch sizes. Raises if one is too large."""
+    files = bundle.graphs("int8" if precision == "int8" else "fp32")
+    cpu = CpuBackend(files, default_threads())
+    traces = [record(bundle, cpu, pixels) for pixels in probe_pictures(_PICTURES, bundle.side)]
+    # Rows of a batch share their position, so all take the latest step that each has reached.
+    shortest = min(map(len, traces))
+    calls = [{call.graph: call for call in trace[:shortest]} for trace in traces]
+    errors = {}
+    for graph in GRAPHS:
+        examples = [each[graph] for each in calls]
+        error = max(_error(bundle, executor, examples, batch) for batch in executor.batch_sizes)
+        if error > TOLERANCES[precision]:
+            remedy = "mixed or fp32" if precision != "fp32" else "fp32 on another device"
+            raise DeviceError(
+                f"the {graph} graph in {precision} differs from the CPU's result by {error:.2g} "
+                f"(at most {TOLERANCES[precision]}): use the precision {remedy}"
+            )
+        errors[graph] = error
+    return errors
+
+
+def _error(bundle: Bundle, executor: Executor, examples: Sequence[Call], batch: int) -> float:
+    graph, stream = examples[0].graph, executor.stream
+    inputs, outputs = (
+        Arena(stream, bundle.layout(graph, side, batch, DEFAULT_BEAMS), pinned=True)
+        for side in ("inputs", "outputs")
+    )
+    launch = executor.bind(graph, batch, DEFAULT_BEAMS, inputs.addresses | outputs.addresses)
+    errors = []
+    for shift in (0, 1):  # the second launch is the replayed one, on other inputs
+        rows = [examples[(row + shift) % len(examples)] for row in range(batch)]
+        for name, host in inputs.host.items():
+            host[:] = np.concatenate([row.inputs[name] for row in rows[: len(host)]])
+        inputs.upload()
+        launch()
+        outputs.download()
+        stream.synchronize()
+        found = {name.removeprefix(NEXT): host for name, host in outputs.host.items()}
+        expected = {name: np.concatenate([row.outputs[name] for row in rows]) for name in found}
+        errors.append(difference(expected, found))
+    return max(errors)

@@ -1,0 +1,80 @@
+"""A bundle: a manifest and the ONNX graphs of one model, in several precisions."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cwatr.runtime.decoding.search import DEFAULT_BEAMS
+from cwatr.runtime.errors import ModelError
+from cwatr.runtime.store.files import Format
+from cwatr.runtime.text.vocabulary import Vocabulary
+
+BUNDLE = Format("bundle", 2, "copy the whole bundle again, or make it anew with `cwatr export`")
+GRAPHS = ("backbone", "detector", "attributes", "prefill", "step")
+_LSTM_BEAMS = 5
+
+Layout = dict[str, tuple[np.dtype[Any], tuple[int, ...]]]  # each tensor's type and shape
+
+
+def graph_file(graph: str, variant: str) -> str:
+    if variant == "mixed":  # for TensorRT versions whose FP16 attention goes wrong
+        variant = "fp32" if graph == "backbone" else "fp16"
+    return f"{graph}.{variant}.onnx"
+
+
+@dataclass(frozen=True)
+class Bundle:
+    folder: Path
+    manifest: Mapping[str, Any]
+
+    @classmethod
+    def open(cls, folder: Path) -> "Bundle":
+        return cls(folder, BUNDLE.read(folder))
+
+    @cached_property
+    def vocabulary(self) -> Vocabulary:
+        return Vocabulary.from_json(self.manifest["vocabulary"])
+
+    @property
+    def identity(self) -> str:
+        """Of the trained weights. Graphs made from them differ in last bits between machines."""
+        return str(self.manifest.get("weights", self.manifest["checksum"]))[:16]
+
+    @property
+    def side(self) -> int:
+        return int(self.manifest["preprocessing"]["side"])
+
+    @property
+    def max_tokens(self) -> int:
+        return int(self.manifest["max_tokens"])
+
+    @property
+    def beams(self) -> int:
+        """The number that its decoder is meant for."""
+        return (
+            _LSTM_BEAMS if self.manifest["config"].get("lstm", {}).get("members") else DEFAULT_BEAMS
+        )
+
+    def graphs(self, variant: str) -> dict[str, Path]:
+        """Each graph's file, checked: parts of two models would run and caption nonsense."""
+        files = {graph: graph_file(graph, variant) for graph in GRAPHS}
+        if not self.manifest["files"].keys() >= set(files.values()):
+            raise ModelError(f"{self.folder} has no {variant} graphs: {BUNDLE.remedy}")
+        return {g: BUNDLE.checked(self.folder, self.manifest, name) for g, name in files.items()}
+
+    def sizes(self, batch: int, beams: int) -> dict[str, int]:
+        """The graphs' named dimensions."""
+        slots = self.manifest["context_tokens"] + beams * self.max_tokens
+        return {"batch": batch, "beams": beams, "slots": slots}
+
+    def layout(self, graph: str, side: str, batch: int, beams: int) -> Layout:
+        """A graph's "inputs" or "outputs", which are the same in every precision."""
+        sizes = self.sizes(batch, beams)
+        return {
+            name: (np.dtype(dtype), tuple(sizes.get(size, size) for size in shape))
+            for name, (dtype, shape) in self.manifest["graphs"][graph][side].items()
+        }

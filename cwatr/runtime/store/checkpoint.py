@@ -1,0 +1,46 @@
+"""A checkpoint: our trained weights and their description, without the frozen backbone."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
+from safetensors.numpy import load_file, save
+
+from cwatr.runtime.store.files import Format, sha256, write_atomically
+from cwatr.runtime.store.hub import published_weights
+
+FORMAT = Format("checkpoint", 2, "copy it again, or repeat the `cwatr train` command that wrote it")
+WEIGHTS = "weights.safetensors"
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    config: Mapping[str, Any]
+    vocabulary: Mapping[str, Any]
+    provenance: Mapping[str, Any]
+    weights: dict[str, NDArray[Any]]
+
+    @classmethod
+    def read(cls, folder: Path) -> "Checkpoint":
+        manifest = FORMAT.read(folder)
+        weights = load_file(FORMAT.checked(folder, manifest, WEIGHTS))
+        return cls(manifest["config"], manifest["vocabulary"], manifest["provenance"], weights)
+
+    def write(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        data = save(self.weights)
+        write_atomically(folder / WEIGHTS, data)
+        content = {
+            "config": self.config,
+            "provenance": self.provenance,
+            "files": {WEIGHTS: sha256(data)},
+            "vocabulary": self.vocabulary,
+        }
+        FORMAT.write(folder, content)
+
+    def all_weights(self) -> dict[str, NDArray[Any]]:
+        """With the backbone's, which are downloaded if they are not cached."""
+        backbone = published_weights(self.config["backbone"])
+        return {f"backbone.{name}": value for name, value in backbone.items()} | self.weights
