@@ -28,7 +28,7 @@ from cwatr.runtime.engines.cpu import CpuBackend, CpuRun
 from cwatr.runtime.pictures.reading import read_frame
 from cwatr.runtime.store.bundle import Bundle
 from cwatr.runtime.store.checkpoint import Checkpoint
-from cwatr.runtime.store.registry import CHECKPOINT
+from cwatr.runtime.store.registry import MODELS
 from cwatr.runtime.text.english import COLOURS, attribute_of, is_colour, is_person, split_words
 
 SWAPS = ("red", "blue", "green", "yellow")
@@ -115,7 +115,7 @@ def main() -> None:
         parser.add_argument(name, type=Path, required=True)
     options = parser.parse_args()
     bundle = Captioner.load(device="cpu").bundle
-    model = from_checkpoint(Checkpoint.read(CHECKPOINT))
+    model = from_checkpoint(Checkpoint.read(MODELS["small"].checkpoint))
     backend = CpuBackend(bundle.graphs("int8-cpu"), threads=2)
     report = colour_accuracy(
         model, bundle, backend, read_annotations([options.regions]), options.images

@@ -24,7 +24,7 @@ from cwatr.models.store import from_checkpoint
 from cwatr.runtime.decoding.search import MAX_BEAMS, Rules, Search
 from cwatr.runtime.store.cache import cache_folder
 from cwatr.runtime.store.checkpoint import Checkpoint
-from cwatr.runtime.store.registry import CHECKPOINT
+from cwatr.runtime.store.registry import MODELS
 from cwatr.runtime.text.english import split_words
 from cwatr.runtime.text.nouns import Nouns
 from cwatr.training.data.tfidf import Documents, bin_counts, macro_f1
@@ -236,7 +236,9 @@ def main():
     for name in ("--train", "--val"):
         parser.add_argument(name, type=Path, nargs="+", required=True, metavar="FILE")
     parser.add_argument("--out", type=Path, required=True, metavar="DIR")
-    parser.add_argument("--checkpoint", type=Path, default=CHECKPOINT, metavar="DIR")
+    parser.add_argument(
+        "--checkpoint", type=Path, default=MODELS["small"].checkpoint, metavar="DIR"
+    )
     options = parser.parse_args()
     torch.set_flush_denormal(True)
     lab = Lab(options)

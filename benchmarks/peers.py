@@ -19,7 +19,7 @@ from cwatr.runtime.build.int8 import to_dynamic_int8
 from cwatr.runtime.engines.cpu import CpuGraph
 from cwatr.runtime.pictures.reading import read_frame
 from cwatr.runtime.store.checkpoint import Checkpoint
-from cwatr.runtime.store.registry import CHECKPOINT
+from cwatr.runtime.store.registry import MODELS
 from cwatr.runtime.text.vocabulary import END, START
 
 SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
@@ -129,7 +129,7 @@ def git_base_onnx():
 
 def cwatr_eager():
     """Greedy, and each word runs the context and the caption so far again, as OSCAR does."""
-    model = from_checkpoint(Checkpoint.read(CHECKPOINT))
+    model = from_checkpoint(Checkpoint.read(MODELS["small"].checkpoint))
     decoder = model.decoder
 
     def caption(path):

@@ -21,7 +21,7 @@ from tabulate import tabulate
 
 from cwatr.data.sources import read_annotations
 from cwatr.models.config import ModelConfig
-from cwatr.runtime.store.registry import CHECKPOINT
+from cwatr.runtime.store.registry import MODELS
 from cwatr.training import pipeline
 from cwatr.training.data.features import FeatureCache
 from cwatr.training.engine import loop
@@ -40,7 +40,13 @@ def commands(samples, val, scratch):
     with patch.dict(os.environ, CWATR_CACHE=str(scratch / "cache")):
         yield row("`caption`, the first run after the download", "caption", samples[0].path)
     yield row("`export` of the default model", "export", "--out", scratch / "default")
-    yield row("`export` of a checkpoint", "export", CHECKPOINT, "--out", scratch / "traced")
+    yield row(
+        "`export` of a checkpoint",
+        "export",
+        MODELS["small"].checkpoint,
+        "--out",
+        scratch / "traced",
+    )
     (pictures := scratch / "pictures").mkdir()
     for sample in samples[:: 1 + len(samples) // 200]:
         shutil.copy(sample.path, pictures)

@@ -9,9 +9,10 @@ from hypothesis import settings
 
 from cwatr import Captioner
 from cwatr.cli.main import main
-from cwatr.runtime.store.registry import write_default
+from cwatr.runtime.store.registry import MODELS
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ["CWATR_MODEL"] = "small"  # quick to prepare, also for the tests' subprocesses
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 
@@ -42,7 +43,7 @@ def photos():
 
 @pytest.fixture(scope="session")
 def bundle(tmp_path_factory):
-    return write_default(tmp_path_factory.mktemp("default") / "bundle")
+    return MODELS["small"].export(tmp_path_factory.mktemp("small") / "bundle")
 
 
 @pytest.fixture(scope="session")

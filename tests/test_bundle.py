@@ -10,9 +10,10 @@ import pytest
 
 from cwatr import Captioner, ModelError
 from cwatr.runtime.store.bundle import BUNDLE, Bundle
-from cwatr.runtime.store.registry import CHECKPOINT, default_folder
+from cwatr.runtime.store.registry import DEFAULT_MODEL, MODELS, model_with_identity, resolve
 from cwatr.runtime.store.staging import write_folder
 
+SMALL = MODELS["small"]
 LEAN_AND_OFFLINE = """
 import sys
 
@@ -53,11 +54,11 @@ def test_a_bundle_runs_offline_without_torch_and_writes_nothing(
 def test_first_runs_survive_a_kill_and_each_other(captioner, photos):
     command = (WITHOUT_TORCH, "caption", "--device", "cpu", photos["cat"])
     killed = python(*command)
-    while killed.poll() is None and not any(default_folder().glob(".staging/*.onnx")):
+    while killed.poll() is None and not any(SMALL.cache.glob(".staging/*.onnx")):
         time.sleep(0.005)
     killed.kill()
     killed.communicate()
-    assert not (default_folder() / BUNDLE.manifest).exists()
+    assert not (SMALL.cache / BUNDLE.manifest).exists()
 
     outputs = [run.communicate() for run in [python(*command), python(*command)]]
     expected = captioner.caption(photos["cat"]).text + "\n"
@@ -67,9 +68,9 @@ def test_first_runs_survive_a_kill_and_each_other(captioner, photos):
 
 
 def test_a_damaged_cache_mends_itself(bundle_copy, captioner, photos, capsys):
-    default_folder().parent.mkdir()
-    bundle_copy.rename(default_folder())
-    rewrite(default_folder() / "step.int8-cpu.onnx", b"")
+    SMALL.cache.parent.mkdir()
+    bundle_copy.rename(SMALL.cache)
+    rewrite(SMALL.cache / "step.int8-cpu.onnx", b"")
     assert Captioner.load(device="cpu").caption(photos["cat"]) == captioner.caption(photos["cat"])
     assert "damaged" in capsys.readouterr().err
 
@@ -85,6 +86,25 @@ def test_a_cache_that_cannot_be_written_gives_the_remedy(cache):
     cache.touch()
     with pytest.raises(ModelError, match="CWATR_CACHE"):
         Captioner.load()
+
+
+def test_a_model_is_a_folder_or_a_name(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert resolve("small") == resolve(None) == SMALL
+    with pytest.raises(ModelError, match=r"smal is neither a folder nor .*small"):
+        Captioner.load("smal")
+    monkeypatch.delenv("CWATR_MODEL")
+    for name in MODELS:
+        (tmp_path / name).mkdir()
+    assert resolve("small").samefile(tmp_path / "small")
+    assert (resolve(SMALL), resolve(None)) == (SMALL, MODELS[DEFAULT_MODEL])
+
+
+def test_small_keeps_the_identity_that_batch_jobs_recorded(bundle, cache):
+    assert bundle.identity == "c2b30639cc16d216"
+    assert model_with_identity(bundle.identity) == SMALL
+    assert model_with_identity("0" * 16) is None
+    assert not cache.exists()
 
 
 def edited(**changes):
@@ -116,7 +136,7 @@ def test_a_mixed_bundle_is_refused(bundle_copy):
 
 def test_a_checkpoint_is_no_bundle():
     with pytest.raises(ModelError, match=r"not a bundle.*cwatr export"):
-        Captioner.load(CHECKPOINT)
+        Captioner.load(SMALL.checkpoint)
 
 
 def test_a_manifest_survives_windows_line_endings(bundle, bundle_copy):
@@ -135,7 +155,7 @@ def test_a_failed_check_leaves_the_old_bundle(bundle, bundle_copy):
 
 
 def test_the_shipped_weights_fit_their_budget():
-    assert sum(file.stat().st_size for file in CHECKPOINT.iterdir()) < 35e6
+    assert sum(file.stat().st_size for file in SMALL.checkpoint.iterdir()) < 35e6
 
 
 def test_the_cpu_backbone_is_fully_fused(bundle):

@@ -11,7 +11,7 @@ from cwatr.models.store import from_checkpoint
 from cwatr.runtime.pictures.reading import read_frame
 from cwatr.runtime.store.bundle import BUNDLE
 from cwatr.runtime.store.checkpoint import FORMAT, WEIGHTS, Checkpoint
-from cwatr.runtime.store.registry import CHECKPOINT
+from cwatr.runtime.store.registry import MODELS
 from cwatr.runtime.store.staging import write_folder
 
 LATER = {"keywords", "lstm", "stages", "group", "bert", "weights", "keyword_scores"}
@@ -28,9 +28,11 @@ def write_version_1(format_, manifest, files, folder):
 
 
 def test_a_checkpoint_of_version_1(photos, tmp_path):
-    current = Checkpoint.read(CHECKPOINT)
+    current = Checkpoint.read(MODELS["small"].checkpoint)
     weights = {name: x for name, x in current.weights.items() if name.startswith(PARTS)}
-    write_version_1(FORMAT, FORMAT.read(CHECKPOINT), [(WEIGHTS, save(weights))], tmp_path)
+    write_version_1(
+        FORMAT, FORMAT.read(MODELS["small"].checkpoint), [(WEIGHTS, save(weights))], tmp_path
+    )
     pixels = torch.tensor(read_frame(photos["cat"], 196).pixels)[None]
     with torch.no_grad():
         old, new = (

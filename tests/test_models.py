@@ -19,7 +19,7 @@ from cwatr.runtime.decoding.search import Rules, Search
 from cwatr.runtime.engines.cpu import CpuBackend, CpuRun
 from cwatr.runtime.pictures.reading import read_frame
 from cwatr.runtime.store.checkpoint import Checkpoint
-from cwatr.runtime.store.registry import CHECKPOINT
+from cwatr.runtime.store.registry import MODELS
 from cwatr.runtime.text import english
 from cwatr.runtime.text.vocabulary import END
 from cwatr.training.decoder.packing import pack
@@ -27,7 +27,7 @@ from cwatr.training.decoder.packing import pack
 
 @pytest.fixture(scope="module")
 def model():
-    return from_checkpoint(Checkpoint.read(CHECKPOINT)).requires_grad_(False)
+    return from_checkpoint(Checkpoint.read(MODELS["small"].checkpoint)).requires_grad_(False)
 
 
 def pixels_of(model, path):

@@ -1,19 +1,19 @@
-"""Write a self-contained bundle, from a checkpoint or of the default model."""
+"""Write a self-contained bundle, of a named model or from a checkpoint."""
 
 import argparse
 import sys
 from pathlib import Path
 
 from cwatr.runtime.store.bundle import BUNDLE
-from cwatr.runtime.store.registry import write_default
+from cwatr.runtime.store.registry import MODELS, NamedModel, resolve
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "checkpoint",
-        type=Path,
+        "model",
         nargs="?",
-        help="the folder that `cwatr train` wrote (default: the built-in model; needs no PyTorch)",
+        metavar="NAME|CHECKPOINT",
+        help=f"{', '.join(MODELS)}, or the folder that `cwatr train` wrote, which needs PyTorch",
     )
     parser.add_argument("--out", type=Path, required=True, metavar="DIR")
 
@@ -22,12 +22,12 @@ def run(options: argparse.Namespace) -> int:
     from cwatr.runtime.store.staging import check_destination
 
     check_destination(options.out, BUNDLE)
-    if options.checkpoint is None:
-        write_default(options.out)
+    if isinstance(model := resolve(options.model), NamedModel):
+        model.export(options.out)
     else:
         from cwatr.export.bundle import export
 
-        for graph, errors in export(options.checkpoint, options.out).items():
+        for graph, errors in export(model, options.out).items():
             report = ", ".join(f"{error:.1e} in {variant}" for variant, error in errors.items())
             print(f"cwatr: {graph} differs from PyTorch by {report}", file=sys.stderr)
     print(f"cwatr: wrote {options.out}", file=sys.stderr)

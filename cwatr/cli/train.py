@@ -11,7 +11,7 @@ from typing import Any
 from cwatr.models.config import ModelConfig
 from cwatr.runtime.errors import UsageError
 from cwatr.runtime.store.cache import cache_folder
-from cwatr.runtime.store.registry import CHECKPOINT
+from cwatr.runtime.store.registry import DEFAULT_MODEL, MODELS, checkpoint_folder
 from cwatr.training.recipe import FINE_TUNING, PRESETS, SCHEDULES
 
 
@@ -88,7 +88,8 @@ def run(options: argparse.Namespace) -> int:
     preset, start = PRESETS[options.preset], None
     config, schedules = preset.config, dict(preset.schedules)
     if options.start:
-        start = Checkpoint.read(CHECKPOINT if options.start == "default" else Path(options.start))
+        source = MODELS[DEFAULT_MODEL] if options.start == "default" else options.start
+        start = Checkpoint.read(checkpoint_folder(source))
         schedules = dict(FINE_TUNING)
     if resnet := options.backbone or preset.resnet:
         from cwatr.models.resnet import describe

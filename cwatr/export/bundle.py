@@ -13,7 +13,7 @@ def export(checkpoint_folder: Path, out: Path) -> dict[str, dict[str, float]]:
     """Write the bundle, and give the parity check's errors."""
     stored = Checkpoint.read(checkpoint_folder)
     model = from_checkpoint(stored)
-    checkpoint = to_checkpoint(model, stored.provenance)  # in today's format
+    checkpoint = to_checkpoint(model, stored.provenance, stored.tuning)  # in today's format
     errors: dict[str, dict[str, float]] = {}
     assemble(checkpoint, trace_all(model), out, lambda b: errors.update(check_parity(model, b)))
     return errors

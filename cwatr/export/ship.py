@@ -1,4 +1,4 @@
-"""Make a checkpoint the package's default model: `python -m cwatr.export.ship CHECKPOINT`."""
+"""Make a checkpoint a named model: `python -m cwatr.export.ship NAME [CHECKPOINT]`."""
 
 import argparse
 import tempfile
@@ -10,21 +10,23 @@ from cwatr.export.parity import check_parity
 from cwatr.models.store import from_checkpoint
 from cwatr.runtime.build.assembly import assemble
 from cwatr.runtime.store.checkpoint import Checkpoint
-from cwatr.runtime.store.registry import CHECKPOINT, TEMPLATES
+from cwatr.runtime.store.registry import MODELS, NamedModel
 
 
-def ship(folder: Path) -> None:
+def ship(named: NamedModel, folder: Path) -> None:
     checkpoint = Checkpoint.read(folder)
     model = from_checkpoint(checkpoint)
     templates = trace_all(model)
     with tempfile.TemporaryDirectory() as trial:
         assemble(checkpoint, templates, Path(trial), partial(check_parity, model))
-    checkpoint.write(CHECKPOINT)
+    checkpoint.write(named.checkpoint)
     for graph, template in templates.items():
-        TEMPLATES[graph].write_bytes(template.SerializeToString())
+        named.templates[graph].write_bytes(template.SerializeToString())
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("checkpoint", type=Path, nargs="?", default=CHECKPOINT)
-    ship(parser.parse_args().checkpoint)
+    parser.add_argument("name", choices=MODELS)
+    parser.add_argument("checkpoint", type=Path, nargs="?", help="default: trace its own again")
+    options = parser.parse_args()
+    ship(MODELS[options.name], options.checkpoint or MODELS[options.name].checkpoint)

@@ -34,10 +34,13 @@ def from_checkpoint(checkpoint: Checkpoint) -> Model:
     return model.eval()
 
 
-def to_checkpoint(model: Model, provenance: Mapping[str, Any]) -> Checkpoint:
+def to_checkpoint(
+    model: Model, provenance: Mapping[str, Any], tuning: Mapping[str, Any] | None = None
+) -> Checkpoint:
     weights = {
         name: (value.half() if value.is_floating_point() else value).cpu().numpy()
         for name, value in model.state_dict().items()
         if not name.startswith("backbone.")
     }
-    return Checkpoint(asdict(model.config), asdict(model.vocabulary), provenance, weights)
+    config, vocabulary = asdict(model.config), asdict(model.vocabulary)
+    return Checkpoint(config, vocabulary, provenance, weights, tuning or {})

@@ -17,7 +17,7 @@ from cwatr.models.store import from_checkpoint, load_weights
 from cwatr.runtime.errors import DataError, UsageError
 from cwatr.runtime.store.checkpoint import Checkpoint
 from cwatr.runtime.store.hub import published_weights
-from cwatr.runtime.store.registry import CHECKPOINT
+from cwatr.runtime.store.registry import MODELS
 from cwatr.runtime.text.nouns import Nouns
 from cwatr.training.data.corpus import Corpus
 from cwatr.training.data.features import FeatureCache
@@ -77,7 +77,7 @@ def prepare(
 
 
 def _default_with_heads_of(config: ModelConfig) -> Checkpoint | None:
-    default = Checkpoint.read(CHECKPOINT)
+    default = Checkpoint.read(MODELS["small"].checkpoint)
     theirs, parts = ModelConfig().changed(default.config), ("backbone", "detector", "attributes")
     return default if all(getattr(config, x) == getattr(theirs, x) for x in parts) else None
 

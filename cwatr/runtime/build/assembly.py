@@ -42,6 +42,7 @@ def assemble(
         "config": checkpoint.config,
         "weights": sha256(save(checkpoint.weights)),
         "provenance": checkpoint.provenance,
+        "tuning": checkpoint.tuning,
         "vocabulary": checkpoint.vocabulary,
     }
     write_folder(out, BUNDLE, description, files(), lambda staged: check(Bundle.open(staged)))

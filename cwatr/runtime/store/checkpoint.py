@@ -1,7 +1,7 @@
 """A checkpoint: our trained weights and their description, without the frozen backbone."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -21,12 +21,14 @@ class Checkpoint:
     vocabulary: Mapping[str, Any]
     provenance: Mapping[str, Any]
     weights: dict[str, NDArray[Any]]
+    tuning: Mapping[str, Any] = field(default_factory=dict)  # runtime constants for this model
 
     @classmethod
     def read(cls, folder: Path) -> "Checkpoint":
         manifest = FORMAT.read(folder)
         weights = load_file(FORMAT.checked(folder, manifest, WEIGHTS))
-        return cls(manifest["config"], manifest["vocabulary"], manifest["provenance"], weights)
+        config, vocabulary = manifest["config"], manifest["vocabulary"]
+        return cls(config, vocabulary, manifest["provenance"], weights, manifest.get("tuning", {}))
 
     def write(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
@@ -35,6 +37,7 @@ class Checkpoint:
         content = {
             "config": self.config,
             "provenance": self.provenance,
+            "tuning": self.tuning,
             "files": {WEIGHTS: sha256(data)},
             "vocabulary": self.vocabulary,
         }
