@@ -73,33 +73,33 @@ def colour_swaps(
     names, search = bundle.vocabulary.attributes, Search(bundle.vocabulary, bundle.max_tokens)
     bias = WordBias(bundle.vocabulary)
 
-    def caption(seen: Tensors, swap: dict[str, str]) -> list[str]:
+    def caption(perception: Tensors, swap: dict[str, str]) -> list[str]:
         order = [" ".join(swap.get(word, word) for word in name.split()) for name in names]
         order = [new if new in names else old for new, old in zip(order, names, strict=True)]
-        scores = seen["attribute_scores"][..., [names.index(name) for name in order]]
-        graphs = dict.fromkeys(("backbone", "detector"), lambda _: seen)
+        scores = perception["attribute_scores"][..., [names.index(name) for name in order]]
+        graphs = dict.fromkeys(("backbone", "detector"), lambda _: perception)
         graphs["attributes"] = lambda _: {"attribute_scores": scores}
-        run = CpuRun(backend.graphs | graphs, seen["pixels"])
-        found = search(run, 1, Rules(), bias(run.seen, 1, DEFAULT_DETAIL))
+        run = CpuRun(backend.graphs | graphs, perception["pixels"])
+        found = search(run, 1, Rules(), bias(run.perception, 1, DEFAULT_DETAIL))
         return bundle.vocabulary.decode(found[0][0].tokens).split()
 
-    def in_context(seen: Tensors, colour: str) -> bool:
-        found = Detections(*(torch.from_numpy(seen[name]) for name in Detections._fields))
-        context = model.context(found, torch.from_numpy(seen["attribute_scores"]))
+    def in_context(perception: Tensors, colour: str) -> bool:
+        found = Detections(*(torch.from_numpy(perception[name]) for name in Detections._fields))
+        context = model.context(found, torch.from_numpy(perception["attribute_scores"]))
         given = context.attributes[context.attribute_scores > 0].tolist()
         return any(colour in names[attribute].split() for attribute in given)
 
     followed, coloured = [], 0
     for number, sample in enumerate(samples):
         pixels = read_frame(images / str(sample.file_name), bundle.side).pixels[None]
-        seen = CpuRun(backend.graphs, pixels).seen
-        if said := [str(attribute_of(word)) for word in caption(seen, {}) if is_colour(word)]:
+        perception = CpuRun(backend.graphs, pixels).perception
+        if said := [str(attribute_of(word)) for word in caption(perception, {}) if is_colour(word)]:
             coloured += 1
-            if not in_context(seen, said[0]):  # "a lush green field" has no box
+            if not in_context(perception, said[0]):  # "a lush green field" has no box
                 continue
             others = [colour for colour in SWAPS if colour not in said]
             new = others[number % len(others)]
-            followed.append(new in caption(seen, {said[0]: new, new: said[0]}))
+            followed.append(new in caption(perception, {said[0]: new, new: said[0]}))
     human = [any(map(is_colour, split_words(text))) for s in samples for text in s.captions]
     return {
         "captions_with_colour": round(100 * coloured / len(samples), 1),

@@ -9,6 +9,7 @@ from cwatr.runtime.errors import (
     PictureError,
     UsageError,
 )
+from cwatr.runtime.options import Controls, LoadOptions
 from cwatr.runtime.output.drawing import draw
 from cwatr.runtime.output.results import Caption, DetectedObject, Mention, Result
 
@@ -17,9 +18,11 @@ __all__ = [
     "BatchError",
     "Caption",
     "Captioner",
+    "Controls",
     "CwatrError",
     "DetectedObject",
     "DeviceError",
+    "LoadOptions",
     "Mention",
     "ModelError",
     "PictureError",

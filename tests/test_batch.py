@@ -21,13 +21,14 @@ import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
-from cwatr import Captioner, DeviceError, UsageError
+from cwatr import DeviceError, UsageError
 from cwatr.batch import ledger, pool, run_batch
 from cwatr.batch.folder import claimed
 from cwatr.batch.items import Item, Shard
 from cwatr.batch.listing import listing
 from cwatr.batch.shards import read_shard
 from cwatr.batch.worker import Engine, Setup
+from cwatr.runtime.pipeline import Pipeline
 from tests.isolated import isolated
 
 OFTEN = "import cwatr.batch.ledger as ledger; ledger.COMMIT_SECONDS = 0; import cwatr.__main__"
@@ -166,14 +167,14 @@ def test_a_crash_or_hang_costs_one_record(batch, jpegs, tmp_path, monkeypatch):
 
 
 def test_a_gpu_out_of_memory_gets_smaller_batches(bundle, jpegs, monkeypatch):
-    engine, real = Engine(Setup({"model": bundle.folder, "device": "cpu"}, {}, 1)), Captioner.answer
+    engine, real = Engine(Setup({"model": bundle.folder, "device": "cpu"}, 1)), Pipeline.run
 
     def answer(self, frames, request):
         if len(frames) > 2:
             raise DeviceError("cudaMalloc failed: out of memory")
         return real(self, frames, request)
 
-    monkeypatch.setattr(Captioner, "answer", answer)
+    monkeypatch.setattr(Pipeline, "run", answer)
     engine.batch_size = 32
     done = engine([Item({"source": str(n)}, data) for n, data in enumerate(jpegs[:9])])
     assert (engine.batch_size, [x["size"][0] for x in done.records]) == (2, [*range(120, 129)])
@@ -192,7 +193,12 @@ def test_other_settings_and_overlapping_jobs_are_refused(batch, tmp_path):
     batch([])
     with pytest.raises(UsageError, match="detail was 'normal'"):
         batch([], detail="rich")
-    with claimed(tmp_path / "out", {}, 0, 2):
+    settings = json.loads((tmp_path / "out/batch.json").read_text())["settings"]
+    assert "min_score" not in settings  # so jobs from before that control resume
+    batch([], out="sure", min_score=0.5)
+    with pytest.raises(UsageError, match=r"min_score was 0\.5"):
+        batch([], out="sure")
+    with claimed(tmp_path / "out", settings, 0, 2):
         batch([], rank=1, world_size=2)
         for share in ({}, {"rank": 0, "world_size": 2}):
             with pytest.raises(UsageError, match=r"another job \(rank 0 of 2\)"):

@@ -69,7 +69,7 @@ def test_a_missing_extra_is_named(cli, monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "torch", None)
     for name in [name for name in sys.modules if name.startswith("cwatr.export")]:
         monkeypatch.delitem(sys.modules, name)
-    status, _, err = cli("export", "checkpoint", "--out", tmp_path / "out")
+    status, _, err = cli("export", tmp_path, "--out", tmp_path / "out")
     assert (status, "[train]" in err) == (1, True)
 
 

@@ -1,6 +1,7 @@
 """Detail, grounding, required and banned words, and frames that show nothing."""
 
 import io
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -32,13 +33,15 @@ def test_rich_names_more_attributes_than_plain(captioner, photos):
 
 def test_only_objects_without_a_box_are_doubted(bundle):
     names = bundle.vocabulary
-    seen = {
+    perception = {
         "labels": np.array([[names.classes.index(x) for x in ("hot dog", "couch", "cat")]]),
         "scores": np.array([[0.9, 0.5, 0.1]]),
         "attribute_scores": np.zeros((1, 3, len(names.attributes))),
         "keyword_scores": np.zeros((1, len(names.keywords))),
     }
-    bias = WordBias(names)(seen, 1, "normal")[0, names.find("dog sofa beach kittens men".split())]
+    bias = WordBias(names)(perception, 1, "normal")[
+        0, names.find("dog sofa beach kittens men".split())
+    ]
     assert bias.tolist() == [0, 0, 0, -1.5, -3]
 
 
@@ -70,6 +73,7 @@ def test_required_banned_length_and_n_best(captioner, photos):
         ({"banned": ["..."]}, "takes words"),
         ({"detail": "verbose"}, "detail must be"),
         ({"n_best": 9}, "n_best"),
+        ({"min_score": float("nan")}, "min_score"),
     ],
 )
 def test_impossible_controls_are_refused(captioner, photos, controls, cause):
@@ -167,6 +171,31 @@ def test_a_long_batch_gives_the_results_of_single_calls(bundle, captioner, photo
         [*photos.values()] * 3
     )
     assert results == [captioner.caption(path) for path in photos.values()] * 3
+
+
+def test_an_unsure_caption_comes_back_empty(bundle, captioner, photos):
+    whole = captioner.caption(photos["cat"], n_best=3)
+    assert captioner.caption(photos["cat"], n_best=3, min_score=whole.score).captions == [
+        caption for caption in whole.captions if caption.score == whole.score
+    ]
+    strict = Captioner.load(bundle.folder, device="cpu", n_best=3, min_score=whole.score + 0.01)
+    empty = replace(whole, text="", captions=[], mentions=[], reason="unsure")
+    assert strict.caption(photos["cat"]) == empty
+    assert strict.caption(photos["cat"], min_score=0) == whole
+    assert strict.detect(photos["cat"]).reason is None
+
+
+def test_a_misspelled_or_misplaced_option_is_refused(captioner, photos):
+    for name in ("bannned", "device"):
+        with pytest.raises(TypeError, match=name):
+            captioner.caption(photos["cat"], **{name: "cpu"})
+
+
+def test_closing_lets_a_batch_finish(bundle, captioner, photos):
+    with Captioner.load(bundle.folder, device="cpu", threads=2) as closing:
+        results = closing.caption_each([photos["rocket"]] * 12)
+        first = next(results)
+    assert [first, *results] == [captioner.caption(photos["rocket"])] * 12
 
 
 def test_a_closed_captioner_says_so(bundle, photos):

@@ -178,7 +178,7 @@ def test_an_scn_lstm_ensemble_runs_through_the_same_captioner(
     assert [text.replace("ball", "box") for text in texts] == [
         f"a {x} box on the floor" for x in ("blue", "green")
     ]
-    assert captioner.beams == 5
+    assert captioner.bundle.beams == 5
 
     swap_module("tensorrt", pytest.importorskip("tensorrt_rtx"))
     from cwatr.runtime.engines.gpu.trt_builder import build_engine

@@ -12,6 +12,7 @@ from cwatr.batch.items import Item, Shard
 from cwatr.batch.places import local_places
 from cwatr.batch.pool import Chunk, Pool
 from cwatr.runtime.errors import CwatrError, DeviceError
+from cwatr.runtime.options import Options
 
 _CPU_TASK, _GPU_TASK = 32, 1024  # loose files in a task; a shard is always one task
 _TASKS_AT_ONCE = 2048  # in one dataset, which bounds the driver's memory
@@ -20,10 +21,8 @@ _TASKS_AT_ONCE = 2048  # in one dataset, which bounds the driver's memory
 class Actor:
     """It has a worker process like any other, so a bad picture does not kill the actor."""
 
-    def __init__(
-        self, loading: Mapping[str, Any], controls: Mapping[str, Any], cores: int, timeout: float
-    ) -> None:
-        self._pool = Pool(local_places(loading, controls, 1, cores), timeout)
+    def __init__(self, options: Options, cores: int, timeout: float) -> None:
+        self._pool = Pool(local_places(options, 1, cores), timeout)
 
     def __call__(self, batch: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
         for task in batch["task"]:
@@ -37,8 +36,7 @@ class Cluster:
     def __init__(
         self,
         address: str | bool,
-        loading: Mapping[str, Any],
-        controls: Mapping[str, Any],
+        options: Options,
         workers: int | None,
         timeout: float,
     ) -> None:
@@ -52,18 +50,18 @@ class Cluster:
             except ConnectionError as error:
                 raise CwatrError(f"cannot reach Ray: {error}") from error
         resources = ray.cluster_resources()
-        gpus = 0 if loading["device"] == "cpu" else int(resources.get("GPU", 0))
-        if not gpus and loading["device"] not in ("auto", "cpu"):
+        gpus = 0 if options["device"] == "cpu" else int(resources.get("GPU", 0))
+        if not gpus and options["device"] not in ("auto", "cpu"):
             self.close()
             raise DeviceError("the Ray cluster has no GPU")
-        cores = loading.get("threads") or 1
+        cores = options.get("threads") or 1
         self.workers = workers or gpus or max(1, int(resources.get("CPU", 1)) // cores)
         if gpus:  # as many as each GPU's node can spare for decoding
             nodes = [node["Resources"] for node in ray.nodes() if node["Resources"].get("GPU")]
             cores = max(1, min(int(node.get("CPU", 1) / node["GPU"]) for node in nodes))
         self._gpus, self._cores = int(gpus > 0), cores
-        loading = loading if gpus else {**loading, "device": "cpu"}
-        self._arguments = (loading, controls, cores, timeout)
+        options = options if gpus else {**options, "device": "cpu"}
+        self._arguments = (options, cores, timeout)
 
     def run(self, units: Iterable[Item | Shard]) -> Iterator[Chunk]:
         import ray.data

@@ -25,7 +25,9 @@ def claimed(out: Path, settings: Mapping[str, Any], rank: int, world_size: int) 
             BATCH.write(out, {"settings": settings})
         stored = BATCH.read(out)["settings"]
         if changed := [
-            f"{k} was {stored.get(k)!r}" for k in settings if stored.get(k) != settings[k]
+            f"{k} was {stored.get(k)!r}"
+            for k in {**stored, **settings}
+            if stored.get(k) != settings.get(k)
         ]:
             raise UsageError(
                 f"{out} has other settings ({', '.join(changed)}): choose another --out"

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from cwatr.batch.cluster import Cluster
 from cwatr.batch.exports import write_coco_results, write_sidecar
@@ -15,15 +15,21 @@ from cwatr.batch.listing import listing
 from cwatr.batch.places import local_places
 from cwatr.batch.pool import Pool
 from cwatr.batch.progress import Progress, Summary
-from cwatr.runtime.decoding.detail import DEFAULT_DETAIL
 from cwatr.runtime.engines.devices import check_device
 from cwatr.runtime.errors import UsageError
-from cwatr.runtime.options import Controls, check_count, check_score
-from cwatr.runtime.output.results import MIN_OBJECT_SCORE
+from cwatr.runtime.options import OPTIONS, Options, check_count, resolve
+from cwatr.runtime.request import Request
+from cwatr.runtime.store.bundle import Bundle
 from cwatr.runtime.store.registry import with_bundle
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 FORMATS = ("jsonl", "parquet", "coco", "txt")
 TIMEOUT = 60.0
+_NOT_STORED = ("model", "device", "threads")  # a job may resume on another machine
+# Other options are stored only if they differ from their defaults, so that older jobs resume.
+_ALWAYS_STORED = "precision min_object_score beams detail required banned max_words n_best".split()
 
 Location = str | os.PathLike[str]
 
@@ -41,16 +47,11 @@ def run_batch(
     ray: str | bool = False,
     timeout: float = TIMEOUT,
     progress: bool = True,
-    model: Location | None = None,
-    device: str = "auto",
-    precision: str | None = None,
-    threads: int | None = None,
-    min_object_score: float = MIN_OBJECT_SCORE,
-    **controls: Any,
+    **options: "Unpack[Options]",
 ) -> Summary:
     """Give every input one record in `out`. The same call finishes an interrupted job.
 
-    `controls` are those of `Captioner.caption`.
+    `options` are those of `Captioner.load`.
     """
     if format not in FORMATS:
         raise UsageError(f"format must be one of {', '.join(FORMATS)}, not {format!r}")
@@ -58,32 +59,25 @@ def run_batch(
         raise UsageError(f"rank goes from 0 to {world_size - 1}, and the timeout is above 0")
     if is_remote(os.fspath(out)):
         raise UsageError("the output must be a local or mounted folder, as commits are renames")
-    for name, count in (("workers", workers), ("threads", threads)):
-        check_count(name, 1 if count is None else count, 10**4)
-    check_device(device, precision)
-    check_score(min_object_score)
+    check_count("workers", 1 if workers is None else workers, 10**4)
+    options = resolve(Options, options)
+    check_device(str(options["device"]), options["precision"])
     if format == "parquet":
         import pyarrow  # noqa: F401  (before any work is done)
     folder = Path(out).expanduser()
     named = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
-    bundle = with_bundle(model, lambda bundle: bundle)
-    asked = Controls(bundle.beams, DEFAULT_DETAIL).updated(**controls).as_json()
-    Controls(**asked).rules(bundle)
-    settings: dict[str, Any] = {"model": bundle.identity, "format": format, "precision": precision}
-    settings |= {"min_object_score": min_object_score, **asked}
-    loading: dict[str, Any] = {
-        "model": model and bundle.folder.absolute(),
-        "device": device,
-        "threads": threads,
-    }
-    loading |= {"precision": precision, "min_object_score": min_object_score}
+    bundle = with_bundle(options["model"], lambda bundle: bundle)
+    options["beams"] = options["beams"] or bundle.beams
+    Request.of(bundle, options)  # refuses what this model cannot do
+    settings = _settings(bundle, format, options)
+    options["model"] = options["model"] and bundle.folder.absolute()
 
     with ExitStack() as stack:
         runner: Cluster | Pool
         if ray:
-            runner = Cluster(ray, loading, asked, workers, timeout)
+            runner = Cluster(ray, options, workers, timeout)
         else:
-            runner = Pool(local_places(loading, asked, workers), timeout)
+            runner = Pool(local_places(options, workers), timeout)
         stack.callback(runner.close)
         stack.enter_context(claimed(folder, settings, rank, world_size))
         bar = stack.enter_context(closing(Progress(progress)))
@@ -113,3 +107,12 @@ def run_batch(
         if format == "coco":
             write_coco_results(folder)
     return bar.summary
+
+
+def _settings(bundle: Bundle, format: str, options: Options) -> dict[str, Any]:
+    """All that shapes the records. A job resumes only with the same."""
+    return {"model": bundle.identity, "format": format} | {
+        name: value
+        for name, value in options.items()
+        if name in _ALWAYS_STORED or (name not in _NOT_STORED and value != OPTIONS[name].default)
+    }

@@ -1,34 +1,28 @@
 """Share this machine's cores and GPUs among workers."""
 
 import os
-from collections.abc import Mapping
-from typing import Any
 
 from cwatr.batch.pool import Place
 from cwatr.batch.worker import Setup
 from cwatr.runtime.engines.cores import usable_cores
 from cwatr.runtime.engines.gpu.requirements import require_gpu
 from cwatr.runtime.errors import DeviceError
+from cwatr.runtime.options import Options
 
 
-def local_places(
-    loading: Mapping[str, Any],
-    controls: Mapping[str, Any],
-    workers: int | None,
-    cores: int | None = None,
-) -> list[Place]:
+def local_places(options: Options, workers: int | None, cores: int | None = None) -> list[Place]:
     """By default one worker for each GPU, or without any, one for each core."""
     cores = cores or usable_cores()
-    if gpus := _gpus(loading["device"]):
+    if gpus := _gpus(options["device"]):
         count = workers or len(gpus)
-        setup = Setup(loading, controls, decoders=max(1, cores // count - 1))
+        setup = Setup(options, decoders=max(1, cores // count - 1))
         return [Place(setup, {"CUDA_VISIBLE_DEVICES": gpus[i % len(gpus)]}) for i in range(count)]
-    threads = loading.get("threads") or (max(1, min(cores // workers, 8)) if workers else 1)
-    setup = Setup({**loading, "device": "cpu", "threads": threads}, controls, decoders=threads)
+    threads = options.get("threads") or (max(1, min(cores // workers, 8)) if workers else 1)
+    setup = Setup({**options, "device": "cpu", "threads": threads}, decoders=threads)
     return [Place(setup, {})] * (workers or max(1, cores // threads))
 
 
-def _gpus(device: str) -> list[str]:
+def _gpus(device: str | None) -> list[str]:
     if device == "cpu":
         return []
     try:

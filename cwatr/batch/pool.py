@@ -145,7 +145,7 @@ class Pool:
             self._free.put(worker)
         self._threads = ThreadPoolExecutor(len(places) * CHUNKS_AT_ONCE)
         self.workers = len(places)
-        self._on_cpu = places[0].setup.loading["device"] == "cpu"
+        self._on_cpu = places[0].setup.options["device"] == "cpu"
 
     def run(self, units: Iterable[Item | Shard]) -> Iterator[Chunk]:
         """In the order of the input."""

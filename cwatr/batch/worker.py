@@ -7,13 +7,14 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import IO, Any, NamedTuple
 
 from cwatr.batch.items import Item, Record, cause_of, failed, is_remote, open_location
-from cwatr.runtime.captioner import Captioner
+from cwatr.runtime.captioner import Captioner, pipeline_of
 from cwatr.runtime.errors import CwatrError, DeviceError, PictureError
+from cwatr.runtime.options import Options
 from cwatr.runtime.output.results import Result
 from cwatr.runtime.pictures.reading import Frame, read_frame
 
@@ -23,8 +24,7 @@ _OUT_OF_MEMORY = re.compile("out of memory|GPU memory|failed to allocate", re.IG
 
 
 class Setup(NamedTuple):
-    loading: Mapping[str, Any]  # for `Captioner.load`
-    controls: Mapping[str, Any]
+    options: Options
     decoders: int
 
 
@@ -35,10 +35,10 @@ class Done(NamedTuple):
 
 class Engine:
     def __init__(self, setup: Setup) -> None:
-        self._captioner = Captioner.load(**setup.loading)
+        self._captioner = Captioner.load(**setup.options)
         self._captioner.warm_up()
-        self._request = self._captioner.request(**setup.controls)
-        self.batch_size = self._captioner.batch_size
+        self._pipeline = pipeline_of(self._captioner)
+        self.batch_size = self._pipeline.backend.batch_size
         self._fetchers, self._decoders = (
             ThreadPoolExecutor(_FETCHERS),
             ThreadPoolExecutor(setup.decoders),
@@ -74,7 +74,7 @@ class Engine:
     def _caption(self, frames: Sequence[Frame]) -> list[Result]:
         """Nothing, and smaller batches from now on, if the GPU is out of memory."""
         try:
-            return self._captioner.answer(frames, self._request)
+            return self._pipeline.run(frames, self._pipeline.request())
         except DeviceError as error:
             if len(frames) == 1 or not _OUT_OF_MEMORY.search(str(error)):
                 raise

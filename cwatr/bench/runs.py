@@ -2,7 +2,7 @@
 
 import itertools
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from typing import Any
@@ -13,9 +13,10 @@ from cwatr.bench.machine import UNAVAILABLE
 from cwatr.bench.sensors import nvml_gpu, power_sensor
 from cwatr.data.samples import Sample
 from cwatr.evaluation.report import predict, score
-from cwatr.runtime.captioner import Captioner
+from cwatr.runtime.captioner import Captioner, pipeline_of
 from cwatr.runtime.engines.gpu.requirements import require_gpu
 from cwatr.runtime.errors import DataError, UsageError
+from cwatr.runtime.options import Options
 
 _WARM_UP = 5
 IDLE_SECONDS, LOADED_SECONDS = 3.0, 10.0  # NVML averages over about a second
@@ -30,7 +31,7 @@ class Plan:
 
 
 def measure(
-    loading: Mapping[str, Any], paths: Sequence[str], plan: Plan, references: Sequence[Sample]
+    loading: Options, paths: Sequence[str], plan: Plan, references: Sequence[Sample]
 ) -> dict[str, Any]:
     with ExitStack() as stack:
         captioner = stack.enter_context(Captioner.load(**loading))
@@ -42,14 +43,14 @@ def measure(
         paths = paths[:: 1 + len(paths) // max(plan.count, *plan.batch_sizes, 1) // 2]
         if not (paths := [path for path in paths if not captioner.detect(path).reason]):
             raise DataError("every picture is blank: give photographs")
-        files = itertools.cycle(paths)
+        files, request = itertools.cycle(paths), pipeline_of(captioner).request()
         run: dict[str, Any] = {
             "device": captioner.device,
             "precision": captioner.precision,
             "gpu": require_gpu() if on_gpu else None,
             "threads": captioner.threads,
-            "beams": captioner.beams,
-            "detail": captioner.detail,
+            "beams": request.rules.beams,
+            "detail": request.detail,
             "model": captioner.bundle.identity,
             "pictures": len(paths),
             "fixed_tokens": plan.tokens,
@@ -68,9 +69,8 @@ def measure(
         run |= {name: states[-1][name] for name in ("clocks_mhz", "temperatures_c")}
         run["throttling"] = machine.throttling([*states])
         if references:
-            captioner.min_object_score = 0
-            run["quality"] = score(predict(captioner, references), references)
-    chosen = {**loading, "device": run["device"], "precision": run["precision"]}
+            run["quality"] = score(predict(captioner, references, min_object_score=0), references)
+    chosen: Options = {**loading, "device": run["device"], "precision": run["precision"]}
     run["cold_start_ms"], peak = timing.cold_start(chosen, paths)
     return run | {"peak_resident_mb": peak or UNAVAILABLE}
 

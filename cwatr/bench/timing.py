@@ -6,15 +6,16 @@ import subprocess
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from cwatr.robotics import Stream, Update
-from cwatr.runtime.captioner import Captioner, Request
+from cwatr.runtime.captioner import Captioner, pipeline_of
 from cwatr.runtime.errors import CwatrError
+from cwatr.runtime.options import Options
 from cwatr.runtime.pictures.reading import read_frame, read_upright
 
 ENGINES = ("backbone", "detector", "attributes", "prefill", "step")
@@ -56,27 +57,24 @@ class Stopwatch:
         self._last = now
 
 
-def _request(captioner: Captioner, tokens: int | None) -> Request:
-    request = captioner.request()
-    if tokens is None:
-        return request
-    return request._replace(rules=replace(request.rules, shortest=tokens - 1, longest=tokens - 1))
-
-
 def single_stream(
     captioner: Captioner, paths: Iterator[str], count: int, tokens: int | None
 ) -> dict[str, Any]:
     """Each file once as a caller runs it, and once with the stopwatch, which makes a GPU wait."""
-    request, side = _request(captioner, tokens), captioner.bundle.side
+    pipeline, side = pipeline_of(captioner), captioner.bundle.side
+    request = pipeline.request()
+    if tokens is not None:
+        rules = replace(request.rules, shortest=tokens - 1, longest=tokens - 1)
+        request = replace(request, rules=rules)
     latencies, steps, lengths = [], [], []
     stages: dict[str, list[float]] = defaultdict(list)
     for path in itertools.islice(paths, count):
         start = time.perf_counter()
-        (result,) = captioner.answer([read_frame(path, side)], request)
+        (result,) = pipeline.run([read_frame(path, side)], request)
         latencies.append((time.perf_counter() - start) * 1e3)
         lengths.append(len(captioner.bundle.vocabulary.encode(result.text.split())) + 1)
         watch = Stopwatch()
-        captioner.answer([read_frame(path, side, watch)], request, watch)
+        pipeline.run([read_frame(path, side, watch)], request, watch)
         watch("search")
         steps += watch.laps["step"]
         for stage in STAGES:
@@ -124,7 +122,7 @@ def batch_sweep(
     return rows
 
 
-def cold_start(loading: Mapping[str, Any], paths: Sequence[str]) -> tuple[float, float | None]:
+def cold_start(loading: Options, paths: Sequence[str]) -> tuple[float, float | None]:
     """A new process's milliseconds to its first caption, and its peak resident megabytes."""
     command = [sys.executable, "-c", _COLD, json.dumps(loading, default=str), *paths[:12]]
     start = time.perf_counter()

@@ -15,6 +15,8 @@ from cwatr.runtime.captioner import Captioner
 from cwatr.runtime.engines.cpu import CpuBackend
 from cwatr.runtime.engines.devices import Choice
 from cwatr.runtime.engines.traces import difference
+from cwatr.runtime.options import Controls, resolve
+from cwatr.runtime.pipeline import Pipeline
 from cwatr.runtime.store.bundle import Bundle
 
 
@@ -26,7 +28,7 @@ def measure(
 ) -> dict[str, float]:
     """The graphs that TensorRT will get are run on the CPU, which rounds where it would."""
     report: dict[str, float] = {}
-    features, captions = [], []
+    features, captions, controls = [], [], resolve(Controls, {"min_object_score": 0})
     for variant in ("fp32", "int8"):
         files = bundle.graphs(variant)
         report[f"{variant}_megabytes"] = round(
@@ -34,7 +36,7 @@ def measure(
         )
         backend = CpuBackend(files, threads)
         choice = Choice("cpu", variant, "calibration")
-        captioner = Captioner(bundle, backend, choice, threads=threads, min_object_score=0)
+        captioner = Captioner(Pipeline(bundle, backend, controls), choice, threads)
         features.append([backend.graphs["backbone"]({"pixels": p[None]}) for p in held_out])
         results = captioner.caption_batch(tqdm(held_out, desc=variant, unit="picture"))
         captions.append([result.text.split() for result in results])

@@ -6,7 +6,7 @@ import sys
 from dataclasses import asdict
 
 from cwatr.batch.job import FORMATS, run_batch
-from cwatr.cli.options import add_controls, add_runtime, controls_of, loading_of, print_record
+from cwatr.cli.options import add_options, options_of, print_record
 from cwatr.runtime.errors import UsageError
 
 
@@ -30,8 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--ray", nargs="?", const=True, default=False, metavar="ADDRESS", help="run on Ray Data")
     add("--timeout", type=float, metavar="SECONDS", help="for a picture that hangs (default: 60)")
     add("--json", action="store_true", help="print the summary as JSON")
-    add_controls(parser)
-    add_runtime(parser)
+    add_options(parser)
 
 
 def run(options: argparse.Namespace) -> int:
@@ -42,9 +41,7 @@ def run(options: argparse.Namespace) -> int:
     # Slurm and Kubernetes ask before they kill, which is time enough to commit.
     previous = signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     try:
-        summary = run_batch(
-            options.inputs, options.out, **given, **loading_of(options), **controls_of(options)
-        )
+        summary = run_batch(options.inputs, options.out, **given, **options_of(options))
     finally:
         signal.signal(signal.SIGTERM, previous)
     shown = {

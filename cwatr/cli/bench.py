@@ -5,9 +5,9 @@ import json
 import math
 from pathlib import Path
 
-from cwatr.cli.options import add_references, add_runtime, loading_of, references_of
+from cwatr.cli.options import add_options, add_references, options_of, references_of
 from cwatr.runtime.errors import PictureError, UsageError
-from cwatr.runtime.options import check_count
+from cwatr.runtime.options import Options, check_count
 from cwatr.runtime.pictures.folders import expand
 from cwatr.runtime.store.files import write_atomically
 
@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--html", type=Path, metavar="FILE", help="also write a page with plots")
     add("--compare", type=Path, nargs="+", metavar="FILE", help="show saved --json reports instead")
     add_references(parser)
-    add_runtime(parser)
+    add_options(parser, "model device precision threads beams detail min_score".split())
 
 
 def run(options: argparse.Namespace) -> int:
@@ -63,9 +63,9 @@ def _measure(options: argparse.Namespace) -> list[dict[str, object]]:
         if isinstance(found, PictureError):
             raise found
         paths.append(str(found))
-    loadings = []
+    loadings: list[Options] = []
     for backend in options.backends or [f"{options.device}:{options.precision or ''}"]:
         device, _, precision = backend.partition(":")
         check_device(device, precision or None)
-        loadings.append(loading_of(options) | {"device": device, "precision": precision or None})
+        loadings.append({**options_of(options), "device": device, "precision": precision or None})
     return [measure(loading, paths, plan, references) for loading in loadings]

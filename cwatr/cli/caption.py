@@ -7,7 +7,7 @@ import os
 import sys
 from pathlib import Path
 
-from cwatr.cli.options import add_controls, add_runtime, controls_of, load_captioner
+from cwatr.cli.options import add_options, load_captioner
 from cwatr.runtime.errors import PictureError
 from cwatr.runtime.output.drawing import draw
 from cwatr.runtime.output.results import Result
@@ -18,8 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("inputs", nargs="+", metavar="INPUT", help="a picture, or a folder of them")
     parser.add_argument("--json", action="store_true", help="one JSON record per picture")
     parser.add_argument("--draw", type=Path, metavar="DIR", help="write annotated copies here")
-    add_controls(parser)
-    add_runtime(parser)
+    add_options(parser)
 
 
 def run(options: argparse.Namespace) -> int:
@@ -30,7 +29,7 @@ def run(options: argparse.Namespace) -> int:
         options.draw.mkdir(parents=True, exist_ok=True)
     named = len(options.inputs) > 1 or os.path.isdir(options.inputs[0])
     failures = 0
-    for outcome in captioner.caption_each(inputs, **controls_of(options)):
+    for outcome in captioner.caption_each(inputs):
         if isinstance(outcome, PictureError):
             failures += 1
             print(f"cwatr: {outcome}", file=sys.stderr)
@@ -38,9 +37,7 @@ def run(options: argparse.Namespace) -> int:
                 print(json.dumps({"source": outcome.source, "error": str(outcome)}), flush=True)
             continue
         if outcome.reason:
-            print(
-                f"cwatr: {outcome.source}: nothing to caption ({outcome.reason})", file=sys.stderr
-            )
+            print(f"cwatr: {outcome.source}: no caption ({outcome.reason})", file=sys.stderr)
         texts = [caption.text for caption in outcome.captions] or [""]
         lines = "\n".join(f"{outcome.source}: {text}" if named else text for text in texts)
         print(json.dumps(outcome.to_dict()) if options.json else lines, flush=True)

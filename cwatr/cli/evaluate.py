@@ -5,13 +5,14 @@ import sys
 from pathlib import Path
 
 from cwatr.cli.options import (
+    add_options,
     add_references,
-    add_runtime,
     load_captioner,
     print_record,
     references_of,
 )
 from cwatr.runtime.errors import UsageError
+from cwatr.runtime.options import OPTIONS
 from cwatr.runtime.output.results import MIN_OBJECT_SCORE
 
 
@@ -25,7 +26,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--gallery-size", type=int, default=200, metavar="N", help="its pictures (default: 200)"
     )
     parser.add_argument("--json", action="store_true")
-    add_runtime(parser)
+    # Average precision needs every box, however faint.
+    add_options(parser, [name for name in OPTIONS if name != "min_object_score"])
 
 
 def run(options: argparse.Namespace) -> int:
@@ -46,7 +48,7 @@ def run(options: argparse.Namespace) -> int:
         )
     else:
         references = references_of(options)
-        predictions = report.predict(load_captioner(options, min_object_score=0), references)
+        predictions = report.predict(load_captioner(options), references, min_object_score=0)
     scores = report.score(predictions, references, synonyms)
     if not options.results and "ap50" in scores:
         shown = report.above(predictions, MIN_OBJECT_SCORE)

@@ -3,60 +3,37 @@
 import argparse
 import json
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from cwatr.runtime.captioner import Captioner
-from cwatr.runtime.decoding.detail import DEFAULT_DETAIL, DETAILS
-from cwatr.runtime.engines.devices import DEVICES, PRECISIONS
-from cwatr.runtime.output.results import MIN_OBJECT_SCORE
+from cwatr.runtime.options import OPTIONS, Options, resolve
+
+
+def add_options(parser: argparse.ArgumentParser, names: Iterable[str] = OPTIONS) -> None:
+    """Flags for the arguments of `Captioner.load`."""
+    group = parser.add_argument_group("model and captions")
+    for name in names:
+        option = OPTIONS[name]
+        group.add_argument(
+            option.flag or f"--{name.replace('_', '-')}",
+            dest=name,
+            action="append" if option.is_list else "store",
+            type=option.type,
+            default=option.default,
+            metavar=option.metavar,
+            help=option.help + (" (default: %(default)s)" if option.default else ""),
+        )
 
 
 def add_model(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--model", type=Path, metavar="DIR", help="a bundle (default: built in)")
+    add_options(parser, ["model"])
 
 
-def add_runtime(parser: argparse.ArgumentParser) -> None:
-    add_model(parser)
-    parser.add_argument("--device", choices=DEVICES, default="auto")
-    parser.add_argument("--precision", choices=PRECISIONS, help="default: int8 on a CPU, else fp16")
-    parser.add_argument("--beams", type=int, help="1 is greedy (default: 2, or 5 for SCN-LSTM)")
-    parser.add_argument(
-        "--detail", choices=DETAILS, default=DEFAULT_DETAIL, help="how many attributes to name"
-    )
-    parser.add_argument("--threads", type=int, help="CPU threads (default: the cores, up to 8)")
-
-
-def add_controls(parser: argparse.ArgumentParser) -> None:
-    for flag, name, meaning in (("--require", "required", "must"), ("--ban", "banned", "must not")):
-        parser.add_argument(
-            flag,
-            dest=name,
-            action="append",
-            default=[],
-            metavar="WORD",
-            help=f"a word or phrase that the caption {meaning} have; may be repeated",
-        )
-    parser.add_argument("--max-words", type=int, metavar="N")
-    parser.add_argument("--n-best", type=int, default=1, metavar="N", help="captions to give")
-    parser.add_argument(
-        "--min-object-score",
-        type=float,
-        default=MIN_OBJECT_SCORE,
-        metavar="SCORE",
-        help="leave out less confident objects (default: %(default)s)",
-    )
-
-
-def controls_of(options: argparse.Namespace) -> dict[str, Any]:
-    return {name: getattr(options, name) for name in ("required", "banned", "max_words", "n_best")}
-
-
-def loading_of(options: argparse.Namespace) -> dict[str, Any]:
-    """The arguments of `Captioner.load` that the command has."""
-    names = ("model", "device", "precision", "beams", "detail", "min_object_score", "threads")
-    return {name: getattr(options, name) for name in names if name in options}
+def options_of(options: argparse.Namespace) -> Options:
+    """The arguments of `Captioner.load`, checked."""
+    return resolve(Options, {name: getattr(options, name, None) for name in OPTIONS})
 
 
 def add_references(parser: argparse.ArgumentParser, required: bool = False) -> None:
@@ -80,8 +57,8 @@ def references_of(options: argparse.Namespace) -> list[Any]:
     return read_annotations(options.references, options.images, [options.split])
 
 
-def load_captioner(options: argparse.Namespace, **changes: Any) -> Captioner:
-    captioner = Captioner.load(**loading_of(options) | changes)
+def load_captioner(options: argparse.Namespace) -> Captioner:
+    captioner = Captioner.load(**options_of(options))
     if options.device == "auto":
         print(
             f"cwatr: {captioner.device}, {captioner.precision} ({captioner.reason})",

@@ -5,7 +5,7 @@ import json
 import math
 import sys
 
-from cwatr.cli.options import add_controls, add_runtime, controls_of, load_captioner
+from cwatr.cli.options import add_options, load_captioner
 from cwatr.runtime.errors import UsageError
 
 
@@ -23,8 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--skip-unchanged", action="store_true", help="reuse a still scene's result"
     )
-    add_controls(parser)
-    add_runtime(parser)
+    add_options(parser)
 
 
 def run(options: argparse.Namespace) -> int:
@@ -59,9 +58,8 @@ def run(options: argparse.Namespace) -> int:
             broken.append(error)
 
     due = end = 0.0
-    controls = controls_of(options)
     try:
-        with Stream(captioner, write, skip_unchanged=options.skip_unchanged, **controls) as stream:
+        with Stream(captioner, write, skip_unchanged=options.skip_unchanged) as stream:
             for seconds, frame in video_frames(options.source, options.input_format):
                 end = seconds + float((frame.duration or 0) * (frame.time_base or 0))
                 if broken:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from tqdm import tqdm
@@ -15,13 +15,19 @@ from cwatr.evaluation.chair import Chair, Synonyms
 from cwatr.evaluation.intervals import ratio, with_interval
 from cwatr.runtime.captioner import Captioner
 from cwatr.runtime.errors import DataError, PictureError
+from cwatr.runtime.options import Controls
 from cwatr.runtime.output.results import Result
 from cwatr.runtime.text.english import is_colour, split_words
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 Pair = tuple[Sample, Sample]  # a prediction and its references
 
 
-def predict(captioner: Captioner, references: Sequence[Sample], **controls: Any) -> list[Sample]:
+def predict(
+    captioner: Captioner, references: Sequence[Sample], **controls: "Unpack[Controls]"
+) -> list[Sample]:
     if any(sample.instances for sample in references):
         import pycocotools  # noqa: F401  (before any work is done)
     outcomes = captioner.caption_each(find_pictures(references), **controls)

@@ -19,16 +19,21 @@ from std_msgs.msg import String
 from cwatr.robotics import ros_messages
 from cwatr.robotics.stream import Stream, Update
 from cwatr.runtime.captioner import Captioner
-from cwatr.runtime.decoding.detail import DEFAULT_DETAIL
 from cwatr.runtime.errors import CwatrError
-from cwatr.runtime.output.results import MIN_OBJECT_SCORE
+from cwatr.runtime.options import OPTIONS, Option
+from cwatr.runtime.output.results import UNSURE
 
-# An empty text and 0 leave the choice to cwatr.
-_LOADING = {"model": "", "device": "auto", "precision": "", "beams": 0, "threads": 0}
+
+def _ros_default(option: Option) -> Any:
+    """A ROS parameter takes its type from its default, so "", 0 and [""] stand for none."""
+    if option.is_list:
+        return [""]
+    return option.default if option.default is not None else 0 if option.type is int else ""
+
+
+_DEFAULTS = {name: _ros_default(option) for name, option in OPTIONS.items()}
 _PARAMETERS = {
-    **_LOADING,
-    "detail": DEFAULT_DETAIL,
-    "min_object_score": MIN_OBJECT_SCORE,
+    **_DEFAULTS,
     "compressed": False,
     "reliable": False,
     "encoding": "",
@@ -47,11 +52,10 @@ class CaptionNode(Node):  # type: ignore[misc]
             name: self.declare_parameter(name, default, fixed).value
             for name, default in _PARAMETERS.items()
         }
-        self._captioner = Captioner.load(
-            **{name: given[name] for name in _LOADING if given[name]},
-            detail=given["detail"],
-            min_object_score=given["min_object_score"],
-        )
+        changed = {
+            name: given[name] for name in OPTIONS if given[name] not in (_DEFAULTS[name], "")
+        }
+        self._captioner = Captioner.load(**changed)
         self._captioner.warm_up()
         self._caption = self.create_publisher(String, "~/caption", 10)
         self._text = self.create_publisher(String, "~/text", 10)
@@ -116,7 +120,7 @@ class CaptionNode(Node):  # type: ignore[misc]
             self.get_logger().warning(message, throttle_duration_sec=10.0)
         elif latest and latest.error:
             level, message = DiagnosticStatus.ERROR, str(latest.error)
-        elif latest and latest.result and latest.result.reason:
+        elif latest and latest.result and latest.result.reason not in (None, UNSURE):
             level, message = DiagnosticStatus.WARN, f"the frames are empty: {latest.result.reason}"
         values = {
             "frames": self._stream.submitted,

@@ -5,19 +5,23 @@ import os
 import threading
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
 from cwatr.robotics.frames import read_raw
-from cwatr.runtime.captioner import Captioner
+from cwatr.runtime.captioner import Captioner, pipeline_of
 from cwatr.runtime.errors import PictureError, UsageError
+from cwatr.runtime.options import Controls
 from cwatr.runtime.output.results import Result
 from cwatr.runtime.pictures.blank import block_means
 from cwatr.runtime.pictures.reading import Frame, read_frame
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 _CHANGE = 10  # grey levels in any one block; sensor noise averages out below this
 
@@ -70,10 +74,9 @@ class Stream:
         *,
         skip_unchanged: bool = False,
         objects_only: bool = False,
-        **controls: Any,
+        **controls: "Unpack[Controls]",
     ) -> None:
-        request = captioner.request(**controls)
-        self._request = request._replace(detail=None) if objects_only else request
+        self._request = replace(pipeline_of(captioner).request(controls), objects_only=objects_only)
         self._captioner, self._callback = captioner, callback
         self._changes = Changes() if skip_unchanged else None
         self.latest: Update | None = None
@@ -148,7 +151,7 @@ class Stream:
             frame = read(waiting.data, self._captioner.bundle.side, **waiting.layout)
 
             def compute() -> Result:
-                return self._captioner.answer([frame], self._request)[0]
+                return pipeline_of(self._captioner).run([frame], self._request)[0]
 
             result, unchanged = (
                 self._changes.result_for(frame, compute) if self._changes else (compute(), False)

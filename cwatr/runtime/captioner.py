@@ -1,107 +1,77 @@
 """The public entry point: pictures in, results out."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 from PIL import Image
 
-from cwatr.runtime.decoding.detail import DEFAULT_DETAIL
-from cwatr.runtime.decoding.search import Rules, Search
-from cwatr.runtime.decoding.word_bias import WordBias
-from cwatr.runtime.engines.backend import SEEN, Backend, Lap, untimed
 from cwatr.runtime.engines.cores import default_threads
 from cwatr.runtime.engines.devices import Choice, open_backend
 from cwatr.runtime.errors import BatchError, PictureError, UsageError
-from cwatr.runtime.options import Controls, check_count, check_score
-from cwatr.runtime.output.builder import Reader
-from cwatr.runtime.output.results import MIN_OBJECT_SCORE, Result
-from cwatr.runtime.pictures.blank import why_blank, with_contrast
+from cwatr.runtime.options import Controls, LoadOptions, Model, resolve
+from cwatr.runtime.output.results import Result
 from cwatr.runtime.pictures.folders import expand
 from cwatr.runtime.pictures.reading import Frame, Picture, probe_pictures, read_frame
+from cwatr.runtime.pipeline import Pipeline
+from cwatr.runtime.request import Request
 from cwatr.runtime.store.bundle import Bundle
 from cwatr.runtime.store.registry import with_bundle
 from cwatr.runtime.threads import in_order
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 _IMMUTABLE = (str, os.PathLike, bytes)
 _FEW_BATCHES = 8  # up to here, setting up for throughput would cost more than it gains
 
 
-class Request(NamedTuple):
-    rules: Rules
-    detail: str | None  # None: objects alone, with no caption
-
-
 class Captioner:
     """A loaded model. Make one with `Captioner.load()`; threads may share it."""
 
-    def __init__(
-        self,
-        bundle: Bundle,
-        backend: Backend,
-        choice: Choice,
-        *,
-        threads: int,
-        beams: int | None = None,
-        detail: str = DEFAULT_DETAIL,
-        min_object_score: float = MIN_OBJECT_SCORE,
-    ) -> None:
-        self.bundle, self.threads = bundle, threads
-        self._backend: Backend | None = backend
+    def __init__(self, pipeline: Pipeline, choice: Choice, threads: int) -> None:
+        self._pipeline: Pipeline | None = pipeline
+        self.bundle, self.threads = pipeline.bundle, threads
         self.device, self.precision, self.reason = choice
-        self.beams = bundle.beams if beams is None else beams
-        self.detail, self.min_object_score = detail, min_object_score
-        self._search = Search(bundle.vocabulary, bundle.max_tokens)
-        self._bias, self._reader = WordBias(bundle.vocabulary), Reader(bundle.vocabulary)
 
     @classmethod
-    def load(
-        cls,
-        model: str | os.PathLike[str] | None = None,
-        *,
-        device: str = "auto",
-        precision: str | None = None,
-        beams: int | None = None,
-        detail: str = DEFAULT_DETAIL,
-        min_object_score: float = MIN_OBJECT_SCORE,
-        threads: int | None = None,
-    ) -> "Captioner":
-        """Load a bundle folder, or the default model, whose first use downloads the backbone."""
-        threads = default_threads() if threads is None else check_count("threads", threads, 256)
-        check_score(min_object_score)
+    def load(cls, model: Model = None, **options: Unpack[LoadOptions]) -> Captioner:
+        """Load a built-in model by its name, or a bundle folder.
 
-        def start(bundle: Bundle) -> "Captioner":
-            Controls(bundle.beams, detail).updated(beams=beams).rules(bundle)  # before a long build
-            backend, choice = open_backend(bundle, device, precision, threads)
-            return cls(
-                bundle,
-                backend,
-                choice,
-                threads=threads,
-                beams=beams,
-                detail=detail,
-                min_object_score=min_object_score,
-            )
+        The options are `device`, `precision` and `threads`, and any control of `caption` as the
+        default for every call. A built-in model's first use downloads its backbone.
+        """
+        settings = resolve(LoadOptions, options)
+        device, threads = str(settings["device"]), settings["threads"] or default_threads()
+
+        def start(bundle: Bundle) -> Captioner:
+            Request.of(bundle, settings)  # refuses wrong controls before a long build
+            backend, choice = open_backend(bundle, device, settings["precision"], threads)
+            return cls(Pipeline(bundle, backend, settings), choice, threads)
 
         return with_bundle(model, start)
 
-    def caption(self, picture: Picture, **controls: Any) -> Result:
-        """Caption a path, encoded bytes, a PIL image or an RGB uint8 array.
+    def caption(self, picture: Picture, **controls: Unpack[Controls]) -> Result:
+        """Caption a path, encoded bytes, a PIL image or an RGB uint8 array."""
+        pipeline = pipeline_of(self)
+        request = pipeline.request(controls)
+        return pipeline.run([read_frame(picture, self.bundle.side)], request)[0]
 
-        The controls are `beams`, `detail`, `required`, `banned`, `max_words` and `n_best`.
-        """
-        request = self.request(**controls)
-        return self.answer([read_frame(picture, self.bundle.side)], request)[0]
-
-    def detect(self, picture: Picture) -> Result:
+    def detect(self, picture: Picture, **controls: Unpack[Controls]) -> Result:
         """Objects, attributes, tags and keywords, without the time for a caption."""
-        request = self.request()._replace(detail=None)
-        return self.answer([read_frame(picture, self.bundle.side)], request)[0]
+        pipeline = pipeline_of(self)
+        request = replace(pipeline.request(controls), objects_only=True)
+        return pipeline.run([read_frame(picture, self.bundle.side)], request)[0]
 
-    def caption_batch(self, pictures: Iterable[Picture] | Picture, **controls: Any) -> list[Result]:
+    def caption_batch(
+        self, pictures: Iterable[Picture] | Picture, **controls: Unpack[Controls]
+    ) -> list[Result]:
         """One result per picture, in order. A folder stands for the pictures in it.
 
         If some are unreadable the others still finish, and `BatchError.results` holds them all.
@@ -113,33 +83,11 @@ class Captioner:
         return [outcome for outcome in outcomes if isinstance(outcome, Result)]
 
     def caption_each(
-        self, pictures: Iterable[Picture | PictureError] | Picture, **controls: Any
+        self, pictures: Iterable[Picture | PictureError] | Picture, **controls: Unpack[Controls]
     ) -> Iterator[Result | PictureError]:
         """Like `caption_batch`, but lazy, and an unreadable picture yields its error."""
-        request, pictures, size = self.request(**controls), _as_many(pictures), self.batch_size
-        overlap = self.threads if size == 1 else 1  # a GPU takes one batch at a time
-        with ThreadPoolExecutor(self.threads) as readers, ThreadPoolExecutor(overlap) as runners:
-
-            def reading(item: Picture | PictureError) -> Future[Frame | PictureError]:
-                future = readers.submit(self._read, item)
-                # A generator may fill its buffer with the next frame, and a PIL image that is
-                # listed twice must not be loaded by two threads: those are read one by one.
-                listed_array = isinstance(item, np.ndarray) and isinstance(pictures, Sequence)
-                if not (listed_array or isinstance(item, _IMMUTABLE)):
-                    future.result()
-                return future
-
-            frames = in_order(map(reading, expand(pictures)), ahead=max(size, self.threads))
-            batches = iter(lambda: list(islice(frames, size)), [])
-            for batch in islice(batches, _FEW_BATCHES):
-                yield from self._answer_readable(batch, request, self._open_backend())
-
-            def answering(batch: Sequence[Frame | PictureError]) -> Future[list[Any]]:
-                backend = self._open_backend().for_throughput()
-                return runners.submit(self._answer_readable, batch, request, backend)
-
-            for outcomes in in_order(map(answering, batches), ahead=overlap):
-                yield from outcomes
+        pipeline = pipeline_of(self)  # held from here on, so that `close` lets the batch finish
+        return self._each(pipeline, _as_many(pictures), pipeline.request(controls))
 
     def warm_up(self) -> None:
         """Spend the first run's extra time now, not on the first real picture."""
@@ -147,62 +95,42 @@ class Captioner:
 
     def close(self) -> None:
         """Release the model's memory and threads. Calls that are under way still finish."""
-        self._backend = None
+        self._pipeline = None
 
-    def __enter__(self) -> "Captioner":
+    def __enter__(self) -> Captioner:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    # What follows serves cwatr's own stream, batch and benchmark code.
+    def _each(
+        self, pipeline: Pipeline, pictures: Iterable[Picture | PictureError], request: Request
+    ) -> Iterator[Result | PictureError]:
+        size = pipeline.backend.batch_size
+        overlap = self.threads if size == 1 else 1  # a GPU takes one batch at a time
 
-    @property
-    def batch_size(self) -> int:
-        return self._open_backend().batch_size
+        def start_reading(item: Picture | PictureError) -> Future[Frame | PictureError]:
+            future = readers.submit(self._read, item)
+            # A generator may fill its buffer with the next frame, and a PIL image that is
+            # listed twice must not be loaded by two threads: those are read one by one.
+            listed_array = isinstance(item, np.ndarray) and isinstance(pictures, Sequence)
+            if not (listed_array or isinstance(item, _IMMUTABLE)):
+                future.result()
+            return future
 
-    def request(self, **controls: Any) -> Request:
-        asked = Controls(self.beams, self.detail).updated(**controls)
-        return Request(asked.rules(self.bundle), asked.detail)
+        def run(batch: list[Frame | PictureError], overlapped: bool) -> list[Result | PictureError]:
+            readable = [item for item in batch if isinstance(item, Frame)]
+            results = iter(pipeline.run(readable, request, overlapped=overlapped))
+            return [next(results) if isinstance(item, Frame) else item for item in batch]
 
-    def answer(
-        self,
-        frames: Sequence[Frame],
-        request: Request,
-        lap: Lap = untimed,
-        backend: Backend | None = None,
-    ) -> list[Result]:
-        """For `batch_size` frames at most."""
-        backend = backend or self._open_backend()
-        reasons = [why_blank(frame.pixels) for frame in frames]
-        scenes = [frame for frame, reason in zip(frames, reasons, strict=True) if not reason]
-        results = iter(self._run(scenes, request, lap, backend) if scenes else ())
-        return [
-            Result("", 0.0, [], [], frame.size, frame.source, reason=reason)
-            if reason
-            else next(results)
-            for frame, reason in zip(frames, reasons, strict=True)
-        ]
-
-    def _run(
-        self, frames: Sequence[Frame], request: Request, lap: Lap, backend: Backend
-    ) -> list[Result]:
-        pixels, count = np.stack([with_contrast(frame.pixels) for frame in frames]), len(frames)
-        lap("preprocess")
-        with backend.run(pixels, request.rules.beams, lap) as run:
-            seen = {name: run.seen[name] for name in SEEN if name in run.seen}
-            found: Sequence[Sequence[Any]] = [()] * count
-            if request.detail:
-                bias = self._bias(seen, count, request.detail)
-                found = self._search(run, count, request.rules, bias)
-            rows = ({name: x[row] for name, x in seen.items()} for row in range(count))
-            parts = zip(rows, frames, found, strict=True)
-            return [self._reader(*each, self.min_object_score) for each in parts]
-
-    def _open_backend(self) -> Backend:
-        if (backend := self._backend) is None:
-            raise UsageError("this captioner is closed")
-        return backend
+        with ThreadPoolExecutor(self.threads) as readers, ThreadPoolExecutor(overlap) as runners:
+            frames = in_order(map(start_reading, expand(pictures)), ahead=max(size, self.threads))
+            batches = iter(lambda: list(islice(frames, size)), [])
+            for batch in islice(batches, _FEW_BATCHES):
+                yield from run(batch, overlapped=False)
+            running = (runners.submit(run, batch, overlapped=True) for batch in batches)
+            for outcomes in in_order(running, ahead=overlap):
+                yield from outcomes
 
     def _read(self, item: Picture | PictureError) -> Frame | PictureError:
         try:
@@ -210,12 +138,12 @@ class Captioner:
         except PictureError as error:
             return PictureError(error.source, error.cause)  # its traceback holds the pixels
 
-    def _answer_readable(
-        self, batch: Sequence[Frame | PictureError], request: Request, backend: Backend
-    ) -> list[Result | PictureError]:
-        frames = [item for item in batch if isinstance(item, Frame)]
-        results = iter(self.answer(frames, request, backend=backend))
-        return [next(results) if isinstance(item, Frame) else item for item in batch]
+
+def pipeline_of(captioner: Captioner) -> Pipeline:
+    """For cwatr's own code that brings decoded frames."""
+    if (pipeline := captioner._pipeline) is None:
+        raise UsageError("this captioner is closed")
+    return pipeline
 
 
 def _as_many(

@@ -1,84 +1,124 @@
-"""What a caller may ask of a caption, checked and turned into the search's rules."""
+"""Every option of captioning, defined once.
 
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
-from typing import Any
+The typed dictionaries give Python its keywords. The command line, batch jobs and the ROS node
+read `OPTIONS`, so a new option needs one line here and the code that uses it.
+"""
 
-import numpy as np
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Annotated, Any, TypedDict, TypeVar, cast, get_type_hints
 
-from cwatr.runtime.decoding.detail import DETAILS
-from cwatr.runtime.decoding.search import MAX_BEAMS, Rules
+from cwatr.runtime.decoding.detail import DEFAULT_DETAIL, DETAILS
+from cwatr.runtime.decoding.search import MAX_BEAMS
+from cwatr.runtime.engines.devices import DEVICES, PRECISIONS
 from cwatr.runtime.errors import UsageError
-from cwatr.runtime.store.bundle import Bundle
-from cwatr.runtime.text.english import forms_of, split_words
-from cwatr.runtime.text.vocabulary import UNKNOWN
+from cwatr.runtime.output.results import MIN_OBJECT_SCORE
+from cwatr.runtime.text.english import split_words
 
-_MOST_REQUIRED, _MOST_BANNED = 4, 1000
+Model = str | os.PathLike[str] | None
+Words = Iterable[str] | str | None
+
+T = TypeVar("T", bound=Mapping[str, object])
 
 
 @dataclass(frozen=True)
-class Controls:
-    beams: int
-    detail: str
-    required: Iterable[str] | str = ()
-    banned: Iterable[str] | str = ()
-    max_words: int | None = None
-    n_best: int = 1
+class Option:
+    help: str
+    type: Callable[[str], Any]  # of one value on a command line
+    metavar: str
+    check: Callable[[str, Any], Any]  # from the name and a value to its one form, fit for JSON
+    default: Any = None
+    flag: str | None = None  # if it is not the name
 
-    def updated(self, **changes: Any) -> "Controls":
-        """None leaves a control as it is."""
-        return replace(self, **{name: x for name, x in changes.items() if x is not None})
-
-    def as_json(self) -> dict[str, Any]:
-        """In one form, however they were spelled."""
-        limits = {"required": _MOST_REQUIRED, "banned": _MOST_BANNED}
-        phrases = {name: _phrases(name, getattr(self, name), most) for name, most in limits.items()}
-        return vars(self) | {name: [*map(" ".join, each)] for name, each in phrases.items()}
-
-    def rules(self, bundle: Bundle) -> Rules:
-        if self.detail not in DETAILS:
-            raise UsageError(f"detail must be one of {', '.join(DETAILS)}, not {self.detail!r}")
-        vocabulary, longest = bundle.vocabulary, bundle.max_tokens - 1
-        if self.max_words is not None:
-            longest = min(longest, check_count("max_words", self.max_words, 10**6))
-        wanted = _phrases("required", self.required, _MOST_REQUIRED)
-        unwanted = [
-            (*words[:-1], form)
-            for words in _phrases("banned", self.banned, _MOST_BANNED)
-            for form in forms_of(words[-1])
-        ]
-        for words in wanted:
-            for word in words:
-                if UNKNOWN in vocabulary.encode([word]):
-                    raise UsageError(f"the model does not know the required word {word!r}")
-            if any(f" {' '.join(each)} " in f" {' '.join(words)} " for each in unwanted):
-                raise UsageError(f"{' '.join(words)!r} is both required and banned")
-        required = [vocabulary.encode(words) for words in wanted]
-        if sum(map(len, required)) > longest:
-            raise UsageError(f"the required words do not fit in {longest} words")
-        # What the model cannot say needs no ban.
-        banned = [tokens for tokens in map(vocabulary.encode, unwanted) if UNKNOWN not in tokens]
-        n_best = check_count("n_best", self.n_best, MAX_BEAMS)
-        beams = max(check_count("beams", self.beams, MAX_BEAMS), n_best)
-        return Rules(MAX_BEAMS if required else beams, n_best, longest, required, banned)
+    @property
+    def is_list(self) -> bool:
+        return isinstance(self.default, list)
 
 
 def check_count(name: str, value: int, most: int) -> int:
-    if not isinstance(value, int | np.integer) or not 1 <= value <= most:
+    if not isinstance(value, Integral) or not 1 <= value <= most:
         raise UsageError(f"{name} must be a whole number from 1 to {most}, not {value!r}")
     return int(value)
 
 
-def check_score(min_object_score: float) -> None:
-    if not 0 <= min_object_score <= 1:
-        raise UsageError(f"min_object_score must be from 0 to 1, not {min_object_score}")
+def _count(help: str, most: int, default: int | None = None) -> Option:
+    return Option(help, int, "N", lambda name, value: check_count(name, value, most), default)
 
 
-def _phrases(name: str, given: Iterable[str] | str, most: int) -> list[tuple[str, ...]]:
-    texts = [given] if isinstance(given, str) else list(given)
-    if len(texts) > most:
-        raise UsageError(f"at most {most} words or phrases can be {name}")
-    for text in texts:
-        if not isinstance(text, str) or not split_words(text):
-            raise UsageError(f"{name} takes words or phrases, not {text!r}")
-    return list(dict.fromkeys(tuple(split_words(text)) for text in texts))
+def _score(help: str, default: float) -> Option:
+    def check(name: str, value: Any) -> float:
+        if not isinstance(value, Real) or not 0 <= float(value) <= 1:
+            raise UsageError(f"{name} must be from 0 to 1, not {value!r}")
+        return float(value)
+
+    return Option(help, float, "S", check, default)
+
+
+def _choice(help: str, choices: Sequence[str], default: str | None = None) -> Option:
+    def check(name: str, value: str) -> str:
+        if value not in choices:
+            raise UsageError(f"{name} must be one of {', '.join(choices)}, not {value!r}")
+        return value
+
+    return Option(help, str, "|".join(choices), check, default)
+
+
+def _phrases(help: str, flag: str, most: int) -> Option:
+    def check(name: str, value: Any) -> list[str]:
+        texts = [*value] if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+        if len(texts) > most:
+            raise UsageError(f"at most {most} words or phrases can be {name}")
+        for text in texts:
+            if not isinstance(text, str) or not split_words(text):
+                raise UsageError(f"{name} takes words or phrases, not {text!r}")
+        return [*dict.fromkeys(" ".join(split_words(text)) for text in texts)]
+
+    return Option(f"{help}; may be repeated", str, "WORD", check, [], flag)
+
+
+class Controls(TypedDict, total=False):
+    """What each call may ask of its results. None leaves a control as it is."""
+
+    detail: Annotated[str | None, _choice("how many attributes", [*DETAILS], DEFAULT_DETAIL)]
+    required: Annotated[Words, _phrases("a word or phrase to include", "--require", 4)]
+    banned: Annotated[Words, _phrases("a word or phrase to leave out", "--ban", 1000)]
+    max_words: Annotated[int | None, _count("the most words in a caption", 10**6)]
+    n_best: Annotated[int | None, _count("captions to give", MAX_BEAMS, 1)]
+    beams: Annotated[int | None, _count("1 is greedy (default: the model's own)", MAX_BEAMS)]
+    min_score: Annotated[float | None, _score("a less sure caption comes back empty", 0.0)]
+    min_object_score: Annotated[float | None, _score("drop less sure objects", MIN_OBJECT_SCORE)]
+
+
+class LoadOptions(Controls, total=False):
+    """How a model is loaded. Controls given here are the defaults of every call."""
+
+    device: Annotated[str | None, _choice("where the model runs", DEVICES, "auto")]
+    precision: Annotated[str | None, _choice("default: int8 on a CPU, else fp16", PRECISIONS)]
+    threads: Annotated[int | None, _count("CPU threads (default: the cores, up to 8)", 256)]
+
+
+class Options(LoadOptions, total=False):
+    """All the arguments of `Captioner.load`."""
+
+    model: Annotated[
+        Model,
+        Option("a built-in model or a bundle", str, "base|small|DIR", lambda _, x: os.fspath(x)),
+    ]
+
+
+OPTIONS: dict[str, Option] = {
+    name: hint.__metadata__[0]
+    for name, hint in get_type_hints(Options, include_extras=True).items()
+}
+
+
+def resolve(kind: type[T], given: Mapping[str, object], defaults: Mapping[str, object] = {}) -> T:
+    """Every option of `kind`: as given and checked, or from `defaults`, or its own default."""
+    names = kind.__annotations__
+    if unknown := [name for name in given if name not in names]:
+        raise TypeError(f"unexpected keyword {unknown[0]!r}: the options are {', '.join(names)}")
+    values = {name: defaults.get(name, OPTIONS[name].default) for name in names}
+    values |= {name: OPTIONS[name].check(name, x) for name, x in given.items() if x is not None}
+    return cast(T, values)

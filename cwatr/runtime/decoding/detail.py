@@ -46,13 +46,13 @@ class Detail:
         self._keyword_columns = [column for column, _ in supporting]
         self._keywords = names == np.array([name for _, name in supporting], str)
 
-    def bias(self, seen: Tensors, count: int, detail: str) -> NDArray[np.float32]:
+    def bias(self, perception: Tensors, count: int, detail: str) -> NDArray[np.float32]:
         """[count, words]"""
-        sure = (seen["scores"][:count, :_OBJECTS, None] / _SURE_OBJECT).clip(max=1)
-        attributes = (seen["attribute_scores"][:count, :_OBJECTS] * sure).max(axis=1)
+        sure = (perception["scores"][:count, :_OBJECTS, None] / _SURE_OBJECT).clip(max=1)
+        attributes = (perception["attribute_scores"][:count, :_OBJECTS] * sure).max(axis=1)
         support = (attributes[:, None] * self._attributes).max(axis=2, initial=0)
         if self._keyword_columns:
-            keywords = seen["keyword_scores"][:count, self._keyword_columns] / _SURE_KEYWORD
+            keywords = perception["keyword_scores"][:count, self._keyword_columns] / _SURE_KEYWORD
             support = np.maximum(support, (keywords[:, None] * self._keywords).max(axis=2))
         least, most = self._ranges[detail]
         bias = np.zeros((count, self._size), np.float32)

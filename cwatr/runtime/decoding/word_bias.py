@@ -33,9 +33,11 @@ class WordBias:
             ]
         )
 
-    def __call__(self, seen: Tensors, count: int, detail: str) -> NDArray[np.float32]:
+    def __call__(self, perception: Tensors, count: int, detail: str) -> NDArray[np.float32]:
         """[count, words]"""
-        bias = self._detail.bias(seen, count, detail)
-        best = (self._allows[seen["labels"][:count]] * seen["scores"][:count, :, None]).max(axis=1)
+        bias = self._detail.bias(perception, count, detail)
+        best = (
+            self._allows[perception["labels"][:count]] * perception["scores"][:count, :, None]
+        ).max(axis=1)
         bias[:, self._tokens] -= _DOUBT * (1 - best / _ENOUGH).clip(min=0)
         return bias

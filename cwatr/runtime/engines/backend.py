@@ -13,10 +13,17 @@ from numpy.typing import NDArray
 
 Tensors = Mapping[str, NDArray[Any]]
 
-Lap = Callable[[str], None]  # a stopwatch: told each stage's name when that stage is over
+StageTimer = Callable[[str], None]  # told each stage's name when that stage is over
 
-PERCEPTION = ("backbone", "detector", "attributes")
-SEEN = ("boxes", "scores", "labels", "attribute_scores", "tag_scores", "keyword_scores")
+PERCEPTION_GRAPHS = ("backbone", "detector", "attributes")
+PERCEPTION_OUTPUTS = (
+    "boxes",
+    "scores",
+    "labels",
+    "attribute_scores",
+    "tag_scores",
+    "keyword_scores",
+)
 STEP_OUTPUTS = ("log_probs", "candidates")
 NEXT = "next_"
 
@@ -29,8 +36,8 @@ class Run(Protocol):
     """One batch, perceived. The first step prefills, and the KV cache stays inside."""
 
     @property
-    def seen(self) -> Tensors:
-        """The `SEEN` tensors that the bundle has."""
+    def perception(self) -> Tensors:
+        """The `PERCEPTION_OUTPUTS` tensors that the bundle has."""
 
     def step(self, inputs: Tensors) -> tuple[NDArray[Any], NDArray[Any]]:
         """The `STEP_OUTPUTS`. An input that is left out keeps its last value."""
@@ -42,7 +49,7 @@ class Backend(Protocol):
         """The most pictures that one run takes."""
 
     def run(
-        self, pixels: NDArray[np.uint8], beams: int, lap: Lap = untimed
+        self, pixels: NDArray[np.uint8], beams: int, timer: StageTimer = untimed
     ) -> AbstractContextManager[Run]:
         """Safe to call from several threads."""
 

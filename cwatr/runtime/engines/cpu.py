@@ -1,15 +1,15 @@
 """The CPU backend, on ONNX Runtime."""
 
+import threading
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cwatr.runtime.engines.backend import NEXT, PERCEPTION, Lap, Tensors, untimed
+from cwatr.runtime.engines.backend import NEXT, PERCEPTION_GRAPHS, StageTimer, Tensors, untimed
 from cwatr.runtime.engines.sessions import cpu_session
 
 
@@ -30,24 +30,24 @@ class CpuRun:
         self,
         graphs: Mapping[str, Callable[[Tensors], Tensors]],
         pixels: NDArray[np.uint8],
-        lap: Lap = untimed,
+        timer: StageTimer = untimed,
     ) -> None:
-        self._graphs, self._lap = graphs, lap
-        self.seen: dict[str, NDArray[Any]] = {"pixels": pixels}
-        for name in PERCEPTION:
+        self._graphs, self._timer = graphs, timer
+        self.perception: dict[str, NDArray[Any]] = {"pixels": pixels}
+        for name in PERCEPTION_GRAPHS:
             self._run(name)
 
     def step(self, inputs: Tensors) -> tuple[NDArray[Any], NDArray[Any]]:
-        self._lap("search")
-        self.seen.update(inputs)
-        if "state_0" not in self.seen:
+        self._timer("search")
+        self.perception.update(inputs)
+        if "state_0" not in self.perception:
             self._run("prefill")
         self._run("step")
-        return self.seen["log_probs"], self.seen["candidates"]
+        return self.perception["log_probs"], self.perception["candidates"]
 
     def _run(self, graph: str) -> None:
-        self.seen.update(self._graphs[graph](self.seen))
-        self._lap(graph)
+        self.perception.update(self._graphs[graph](self.perception))
+        self._timer(graph)
 
 
 class CpuBackend:
@@ -56,6 +56,8 @@ class CpuBackend:
 
     def __init__(self, graphs: Mapping[str, Path | bytes], threads: int) -> None:
         self._files, self._threads = graphs, threads
+        self._single_threaded: CpuBackend | None = None
+        self._loading = threading.Lock()
         # A step is over before a second thread would wake.
         self.graphs = {
             name: CpuGraph(graph, 1 if name == "step" else threads)
@@ -63,14 +65,14 @@ class CpuBackend:
         }
 
     def run(
-        self, pixels: NDArray[np.uint8], beams: int, lap: Lap = untimed
+        self, pixels: NDArray[np.uint8], beams: int, timer: StageTimer = untimed
     ) -> AbstractContextManager[CpuRun]:
-        return nullcontext(CpuRun(self.graphs, pixels, lap))
+        return nullcontext(CpuRun(self.graphs, pixels, timer))
 
     def for_throughput(self) -> "CpuBackend":
         """A picture for each core beats all cores on one picture."""
-        return self._single_threaded if self._threads > 1 else self
-
-    @cached_property
-    def _single_threaded(self) -> "CpuBackend":
-        return CpuBackend(self._files, 1)
+        if self._threads == 1:
+            return self
+        with self._loading:
+            self._single_threaded = self._single_threaded or CpuBackend(self._files, 1)
+            return self._single_threaded

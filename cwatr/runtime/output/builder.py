@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 from cwatr.runtime.decoding.search import Hypothesis
 from cwatr.runtime.engines.backend import Tensors
 from cwatr.runtime.output.mentions import MIN_MENTION_SCORE, Grounding
-from cwatr.runtime.output.results import Caption, DetectedObject, Result
+from cwatr.runtime.output.results import UNSURE, Caption, DetectedObject, Result
 from cwatr.runtime.pictures.reading import Frame
+from cwatr.runtime.request import Request
 from cwatr.runtime.text.english import forms_of
 from cwatr.runtime.text.vocabulary import Vocabulary
 
@@ -22,7 +23,7 @@ _MIN_KEYWORD_SCORE, _MAX_KEYWORDS = 0.05, 8
 _SUPPORT = 1.5
 
 
-class Reader:
+class ResultBuilder:
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._vocabulary, self._grounding = vocabulary, Grounding(vocabulary)
         columns = list(enumerate(vocabulary.keywords))
@@ -30,28 +31,30 @@ class Reader:
         self._keyword_of |= {word: column for column, word in columns}
 
     def __call__(
-        self, seen: Tensors, frame: Frame, found: Sequence[Hypothesis], min_object_score: float
+        self, perception: Tensors, frame: Frame, found: Sequence[Hypothesis], request: Request
     ) -> Result:
-        """`seen` holds one picture's rows."""
-        vocabulary = self._vocabulary
-        keywords = seen.get("keyword_scores", np.empty(0))  # a bundle of format 1 has none
+        """`perception` holds one picture's rows."""
+        vocabulary, min_object_score = self._vocabulary, request.min_object_score
+        keywords = perception.get("keyword_scores", np.empty(0))  # a model may have none
         texts = [vocabulary.decode(each.tokens) for each in found]
         scores = (self._confidence(*each, keywords) for each in zip(texts, found, strict=True))
         falling = accumulate(scores, min)  # they keep the search's order
-        captions = list(map(Caption, texts, falling))
-        best = captions[0] if captions else Caption("", 0.0)
-        objects = self._objects(seen, frame.size, min(min_object_score, MIN_MENTION_SCORE))
+        ranked = list(map(Caption, texts, falling))
+        captions = [caption for caption in ranked if caption.score >= request.min_score]
+        text = captions[0].text if captions else ""
+        objects = self._objects(perception, frame.size, min(min_object_score, MIN_MENTION_SCORE))
         shown = sum(each.score > min_object_score for each in objects)
         return Result(
-            best.text,
-            best.score,
-            [*_surest(seen["tag_scores"], vocabulary.tags, _MIN_TAG_SCORE, _MAX_TAGS)],
+            text,
+            ranked[0].score if ranked else 0.0,
+            [*_surest(perception["tag_scores"], vocabulary.tags, _MIN_TAG_SCORE, _MAX_TAGS)],
             objects[:shown],
             frame.size,
             frame.source,
             _surest(keywords, vocabulary.keywords, _MIN_KEYWORD_SCORE, _MAX_KEYWORDS),
-            self._grounding(best.text, objects, shown),
+            self._grounding(text, objects, shown),
             captions,
+            UNSURE if ranked and not captions else None,
         )
 
     def _confidence(self, text: str, hypothesis: Hypothesis, keywords: NDArray[Any]) -> float:
@@ -60,11 +63,13 @@ class Reader:
         support = math.tanh(_SUPPORT * keywords[sorted(columns)].sum()) if keywords.any() else 1
         return round(math.exp(hypothesis.log_prob) * support, 4)
 
-    def _objects(self, seen: Tensors, size: tuple[int, int], floor: float) -> list[DetectedObject]:
+    def _objects(
+        self, perception: Tensors, size: tuple[int, int], floor: float
+    ) -> list[DetectedObject]:
         names = self._vocabulary.attributes
-        boxes = (seen["boxes"].astype(float) * (size * 2)).round(2)
+        boxes = (perception["boxes"].astype(float) * (size * 2)).round(2)
         # Suppressed boxes score 0, and one that lay outside the picture has no area.
-        kept = (seen["scores"] > floor) & (boxes[:, 2:] > boxes[:, :2]).all(axis=1)
+        kept = (perception["scores"] > floor) & (boxes[:, 2:] > boxes[:, :2]).all(axis=1)
         return [
             DetectedObject(
                 self._vocabulary.classes[label],
@@ -73,10 +78,10 @@ class Reader:
                 [*_surest(attributes, names, _MIN_ATTRIBUTE_SCORE, _MAX_ATTRIBUTES)],
             )
             for label, score, box, attributes in zip(
-                seen["labels"][kept].tolist(),
-                seen["scores"][kept].tolist(),
+                perception["labels"][kept].tolist(),
+                perception["scores"][kept].tolist(),
                 boxes[kept].tolist(),
-                seen["attribute_scores"][kept],
+                perception["attribute_scores"][kept],
                 strict=True,
             )
         ]

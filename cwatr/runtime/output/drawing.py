@@ -46,7 +46,7 @@ def draw(picture: Picture, result: Result) -> Image.Image:
         pen.text((x, y), word[0].strip(), inks[word.start()], caption_font)
         x += length
     if result.reason:
-        pen.text((x, y), f"(nothing to caption: {result.reason})", _UNMENTIONED, caption_font)
+        pen.text((x, y), f"(no caption: {result.reason})", _UNMENTIONED, caption_font)
     canvas = canvas.crop((0, 0, width, min(canvas.height, round(y + size * 2.2))))
     pen = ImageDraw.Draw(canvas)
 

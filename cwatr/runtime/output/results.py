@@ -6,6 +6,7 @@ from typing import Any
 Box = tuple[float, float, float, float]  # x0, y0, x1, y1 in pixels of the upright picture
 
 MIN_OBJECT_SCORE = 0.3
+UNSURE = "unsure"  # the `reason` of a caption below `min_score`; its score and objects stay
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class Mention:
     end: int
     label: str
     box: Box
-    objects: list[int]  # places in `Result.objects`: several for a plural, none for a faint box
+    objects: list[int]  # indices into `Result.objects`: several for a plural, none for a faint box
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class Result:
     keywords: dict[str, float] = field(default_factory=dict)  # most distinctive first
     mentions: list[Mention] = field(default_factory=list)
     captions: list[Caption] = field(default_factory=list)  # the n best; the first is `text`
-    reason: str | None = None  # why the result is empty: "black", "blank" or "noise"
+    reason: str | None = None  # why `text` is empty: "black", "blank", "noise" or "unsure"
 
     def to_dict(self) -> dict[str, Any]:
         """The record that `cwatr caption --json` prints."""

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError
 from pillow_heif import register_heif_opener
 
-from cwatr.runtime.engines.backend import Lap, untimed
+from cwatr.runtime.engines.backend import StageTimer, untimed
 from cwatr.runtime.errors import PictureError
 
 register_heif_opener(thumbnails=False)
@@ -49,10 +49,10 @@ class Frame:
     source: str | None
 
 
-def read_frame(picture: Picture, side: int, lap: Lap = untimed) -> Frame:
+def read_frame(picture: Picture, side: int, timer: StageTimer = untimed) -> Frame:
     """Stretch the whole picture to a square. Training and the runtime both call this."""
     image, size = _read(picture, least_side(side))
-    lap("decode")
+    timer("decode")
     square = image.resize((side, side), Image.Resampling.BILINEAR, reducing_gap=2.0)
     return Frame(np.asarray(square.convert("RGB")), size, path_of(picture))
 

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 from cwatr.runtime.engines.backend import (
     NEXT,
-    PERCEPTION,
-    SEEN,
+    PERCEPTION_GRAPHS,
+    PERCEPTION_OUTPUTS,
     STEP_OUTPUTS,
-    Lap,
+    StageTimer,
     Tensors,
     untimed,
 )
@@ -50,9 +50,9 @@ class Plan:
         self._stream = stream = executor.stream
         mirrored = [
             Arena(stream, {name: layout.pop(name) for name in names if name in layout}, pinned=True)
-            for names in (["pixels"], ["logit_bias"], _CONTROLS, SEEN, STEP_OUTPUTS)
+            for names in (["pixels"], ["logit_bias"], _CONTROLS, PERCEPTION_OUTPUTS, STEP_OUTPUTS)
         ]
-        self._pixels, self._bias, self._controls, self._seen, self._outputs = mirrored
+        self._pixels, self._bias, self._controls, self._perception, self._outputs = mirrored
         self._resident = Arena(stream, layout, pinned=False)  # features and the KV cache
         addresses = {
             k: v for each in (*mirrored, self._resident) for k, v in each.addresses.items()
@@ -64,29 +64,29 @@ class Plan:
                 state = name.removeprefix(NEXT)
                 swapped[name], swapped[state] = addresses[state], addresses[name]
         self._once = {
-            g: executor.bind(g, batch, beams, addresses) for g in (*PERCEPTION, "prefill")
+            g: executor.bind(g, batch, beams, addresses) for g in (*PERCEPTION_GRAPHS, "prefill")
         }
         self._steps = [executor.bind("step", batch, beams, each) for each in (addresses, swapped)]
         self._count = self._taken = 0
-        self._lap: Lap = untimed
+        self._timer: StageTimer = untimed
 
-    def start(self, pixels: NDArray[np.uint8], lap: Lap) -> None:
+    def start(self, pixels: NDArray[np.uint8], timer: StageTimer) -> None:
         """The bucket's spare rows keep older inputs, which are valid and affect no other row."""
-        self._count, self._taken, self._lap = len(pixels), 0, lap
+        self._count, self._taken, self._timer = len(pixels), 0, timer
         self._pixels.host["pixels"][: self._count] = pixels
         self._pixels.upload()
-        for graph in PERCEPTION:
+        for graph in PERCEPTION_GRAPHS:
             self._launch(graph)
-        self._seen.download()
+        self._perception.download()
 
     @property
-    def seen(self) -> Tensors:
+    def perception(self) -> Tensors:
         if not self._taken:  # a step has waited for it otherwise
             self._stream.synchronize()
-        return self._seen.host
+        return self._perception.host
 
     def step(self, inputs: Tensors) -> tuple[NDArray[Any], NDArray[Any]]:
-        self._lap("search")
+        self._timer("search")
         if not self._taken:
             self._launch("prefill")
         for arena in (self._bias, self._controls):
@@ -98,7 +98,7 @@ class Plan:
         self._outputs.download()
         self._stream.synchronize()
         self._taken += 1
-        self._lap("step")
+        self._timer("step")
         log_probs, words = (self._outputs.host[name][: self._count] for name in STEP_OUTPUTS)
         if np.isnan(log_probs).any():
             raise DeviceError("the GPU computed NaN: use the precision mixed or fp32")
@@ -106,9 +106,9 @@ class Plan:
 
     def _launch(self, graph: str) -> None:
         self._once[graph]()
-        if self._lap is not untimed:  # a launch returns before the GPU has done it
+        if self._timer is not untimed:  # a launch returns before the GPU has done it
             self._stream.synchronize()
-            self._lap(graph)
+            self._timer(graph)
 
 
 class GpuBackend:
@@ -122,14 +122,16 @@ class GpuBackend:
         return self
 
     @contextmanager
-    def run(self, pixels: NDArray[np.uint8], beams: int, lap: Lap = untimed) -> Iterator[Plan]:
+    def run(
+        self, pixels: NDArray[np.uint8], beams: int, timer: StageTimer = untimed
+    ) -> Iterator[Plan]:
         bucket = next(size for size in self._executor.batch_sizes if size >= len(pixels))
         with self._lock:
             if (bucket, beams) not in self._plans:
                 self._plans[bucket, beams] = Plan(self._bundle, self._executor, bucket, beams)
             plan = self._plans[bucket, beams]
             try:
-                plan.start(pixels, lap)
+                plan.start(pixels, timer)
                 yield plan
             finally:
                 self._executor.stream.synchronize()  # no copy may still read the pinned memory
