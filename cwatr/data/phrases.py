@@ -5,25 +5,25 @@ from collections.abc import Iterable, Sequence
 from cwatr.runtime.text import english
 from cwatr.runtime.text.english import attribute_of, is_colour, is_person, split_words
 from cwatr.runtime.text.nouns import Nouns
+from cwatr.runtime.text.people import labels_person
 
 _BEFORE_HEAD = english.DETERMINERS | {"and", "left", "right", "light", "bright", "very", "one"}
 AFTER_NOUN = english.LINKS | english.PREPOSITIONS
 
 
 def clean_caption(caption: str) -> list[str]:
-    """The words to train on: none that guesses origin or faith, and no colour on a person."""
+    """The words to train on: none that gives a person's colour, origin or faith."""
     kept: list[str] = []  # built backwards, so that "a black asian man" loses both words
     dropped = False
     for word in reversed(split_words(caption)):
-        on_person = kept and kept[-1] in english.PEOPLE and is_colour(word)
-        if on_person or word in english.ORIGIN_WORDS:
+        if labels_person(word, kept):
             dropped = True
             continue
         if dropped and kept and word in ("a", "an"):
-            word = english.article(kept[-1])
-        kept.append(word)
+            word = english.article(kept[0])
+        kept.insert(0, word)
         dropped = False
-    return kept[::-1]
+    return kept
 
 
 def described(words: Sequence[str], start: int, end: int, person: bool) -> set[str]:

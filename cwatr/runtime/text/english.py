@@ -12,24 +12,24 @@ def split_words(text: str) -> list[str]:
     return _WORD.findall(text.lower().replace("\u2019", "'"))
 
 
-def _words(text: str) -> frozenset[str]:
+def word_set(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-ARTICLES = _words("a an the")
-DETERMINERS = ARTICLES | _words("some his her their its this these several two three four many")
-LINKS = _words("of with and or to at from for near next that is are as into has while beside")
-PREPOSITIONS = _words("in on by over under behind through along across around down up inside")
-FUNCTION_WORDS = DETERMINERS | LINKS | PREPOSITIONS | _words("it them him there each one")
-STOP_WORDS = FUNCTION_WORDS | _words(
+ARTICLES = word_set("a an the")
+DETERMINERS = ARTICLES | word_set("some his her their its this these several two three four many")
+LINKS = word_set("of with and or to at from for near next that is are as into has while beside")
+PREPOSITIONS = word_set("in on by over under behind through along across around down up inside")
+FUNCTION_WORDS = DETERMINERS | LINKS | PREPOSITIONS | word_set("it them him there each one")
+STOP_WORDS = FUNCTION_WORDS | word_set(
     """be been being was were have having had do does it's he she they we you i who which what where
     when very other another out off all both but so than too also about against between above below
     onto atop outside during after before not no there's those such can will just itself"""
 )
 # A sentence can end "with the lights on", but not with one of these.
-NEVER_LAST = LINKS | _words("a an the their its his some several very")
+NEVER_LAST = LINKS | word_set("a an the their its his some several very")
 
-PEOPLE = _words(
+PEOPLE = word_set(
     """person people persons man men woman women boy boys girl girls child children kid kids
     guy guys lady ladies male males female females adult adults teenager teen toddler baby babies
     player players skier skiers surfer surfers skateboarder skateboarders snowboarder snowboarders
@@ -39,14 +39,14 @@ PEOPLE = _words(
     man's woman's person's boy's girl's child's"""
 )
 # Between a colour and a noun, these mostly lead to a person: "a black young man".
-PERSON_MODIFIERS = _words("young younger old older elderly little teenage skinned haired")
-# Looks do not tell origin, faith or health. Captions lose these words before training.
-ORIGIN_WORDS = _words(
+PERSON_MODIFIERS = word_set("young younger old older elderly little teenage skinned haired")
+# Looks do not tell a person's origin, faith or health.
+ORIGIN_WORDS = word_set(
     """african american asian caucasian chinese european hispanic indian japanese korean latino
     latina mexican oriental arab arabic ethnic amish buddhist catholic christian hindu islamic
     jewish muslim sikh gay lesbian disabled handicapped homeless fat obese overweight"""
 )
-GARMENTS = _words(
+GARMENTS = word_set(
     """shirt shirts tshirt jacket coat dress suit uniform uniforms jersey sweater sweatshirt
     hoodie top outfit vest blouse wetsuit tee t robe clothes clothing"""
 )
@@ -89,46 +89,47 @@ SPELLINGS = {
     "rides": "riding", "eats": "eating", "graze": "grazing", "jumps": "jumping",
     "plays": "playing", "holds": "holding", "swings": "swinging", "smiles": "smiling",
 }  # fmt: skip
+_ALSO_NOUNS = word_set("stand walk")  # "a fruit stand"
 # After an article these leave a phrase unfinished. "An orange" is whole.
-NEVER_NOUNS = frozenset(COLOURS) - {"orange"} | _words(
+NEVER_NOUNS = frozenset(COLOURS) - {"orange"} | word_set(
     "gray wooden large big small tall huge tiny colorful striped empty old"
 )
 
 # What captions call COCO's classes, besides their own names.
 CLASS_SYNONYMS: dict[str, frozenset[str]] = {
     "person": PEOPLE,
-    "airplane": _words("plane jet aircraft airliner jetliner"),
-    "motorcycle": _words("motorbike scooter moped"),
-    "bicycle": _words("bike"),
-    "car": _words("van suv taxi"),
-    "train": _words("locomotive"),
-    "truck": _words("pickup"),
-    "boat": _words("ship sailboat canoe"),
-    "bird": _words("duck seagull parrot pigeon swan owl"),
-    "cat": _words("kitten kitty"),
-    "dog": _words("puppy"),
-    "horse": _words("pony"),
-    "cow": _words("cattle bull calf"),
-    "sheep": _words("lamb"),
-    "couch": _words("sofa"),
-    "dining table": _words("table"),
-    "tv": _words("television monitor"),
-    "cell phone": _words("phone cellphone"),
-    "refrigerator": _words("fridge"),
-    "oven": _words("stove"),
-    "donut": _words("doughnut"),
-    "cup": _words("mug"),
-    "suitcase": _words("luggage"),
-    "handbag": _words("purse"),
-    "fire hydrant": _words("hydrant"),
-    "tennis racket": _words("racket racquet"),
-    "baseball bat": _words("bat"),
-    "sports ball": _words("ball"),
-    "hot dog": _words("hotdog"),
+    "airplane": word_set("plane jet aircraft airliner jetliner"),
+    "motorcycle": word_set("motorbike scooter moped"),
+    "bicycle": word_set("bike"),
+    "car": word_set("van suv taxi"),
+    "train": word_set("locomotive"),
+    "truck": word_set("pickup"),
+    "boat": word_set("ship sailboat canoe"),
+    "bird": word_set("duck seagull parrot pigeon swan owl"),
+    "cat": word_set("kitten kitty"),
+    "dog": word_set("puppy"),
+    "horse": word_set("pony"),
+    "cow": word_set("cattle bull calf"),
+    "sheep": word_set("lamb"),
+    "couch": word_set("sofa"),
+    "dining table": word_set("table"),
+    "tv": word_set("television monitor"),
+    "cell phone": word_set("phone cellphone"),
+    "refrigerator": word_set("fridge"),
+    "oven": word_set("stove"),
+    "donut": word_set("doughnut"),
+    "cup": word_set("mug"),
+    "suitcase": word_set("luggage"),
+    "handbag": word_set("purse"),
+    "fire hydrant": word_set("hydrant"),
+    "tennis racket": word_set("racket racquet"),
+    "baseball bat": word_set("bat"),
+    "sports ball": word_set("ball"),
+    "hot dog": word_set("hotdog"),
 }
 # Words that fit a class less well. They count as naming it, but teach no label.
 LOOSE_SYNONYMS = CLASS_SYNONYMS | {
-    label: CLASS_SYNONYMS.get(label, frozenset()) | _words(words)
+    label: CLASS_SYNONYMS.get(label, frozenset()) | word_set(words)
     for label, words in {
         "dining table": "desk",
         "laptop": "computer notebook",
@@ -146,15 +147,17 @@ LOOSE_SYNONYMS = CLASS_SYNONYMS | {
     }.items()
 }
 # Before another object's name these describe it: "a passenger train", "a computer mouse".
-ALSO_MODIFIERS = _words("baby adult mother male female passenger orange computer laptop pizza cake")
+ALSO_MODIFIERS = word_set(
+    "baby adult mother male female passenger orange computer laptop pizza cake"
+)
 COMPOUND_NOUNS = ("living room", "dining room", "parking lot", "video game", "ice cream")
 IRREGULAR_PLURALS = {
     "men": "man", "women": "woman", "children": "child", "people": "person", "knives": "knife",
     "shelves": "shelf", "leaves": "leaf", "feet": "foot", "teeth": "tooth",
 }  # fmt: skip
-ONLY_PLURAL = _words("skis glasses fries shorts woods greens scissors pants jeans")
+ONLY_PLURAL = word_set("skis glasses fries shorts woods greens scissors pants jeans")
 # Words that pass for nouns in captions, yet name nothing in a picture.
-NOT_TAGS = _words(
+NOT_TAGS = word_set(
     """front back top bottom side middle center edge end corner left right other another group
     couple bunch lot pair set row line number variety assortment collection piece kind type sort
     picture photo photograph image view shot closeup close scene background foreground distance
@@ -185,6 +188,12 @@ def forms_of(word: str) -> set[str]:
 
 def is_colour(word: str) -> bool:
     return attribute_of(word) in COLOURS
+
+
+def ends_phrase(word: str) -> bool:
+    """Whether the word comes after a noun phrase, not within it: "on", "riding", "sits"."""
+    acts = GROUP_OF.get(SPELLINGS.get(word, word)) == "action" and word not in _ALSO_NOUNS
+    return acts or word in STOP_WORDS or word.endswith("ing")
 
 
 def is_person(label: str) -> bool:
