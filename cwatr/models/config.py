@@ -16,9 +16,15 @@ class BackboneConfig:
     pretrained_grid: int = 37
     grid: int = 14
     taps: tuple[int, ...] = (8, 12)  # layers whose tokens the heads read, counted from 1
-    # Given for a ResNet: the blocks in each of its stages. The repository implies them, so they
-    # stay out of the feature cache's name.
-    stages: tuple[int, ...] = field(default=(), repr=False)
+    # The repository implies the rest, so they stay out of the feature cache's name.
+    kind: str = field(default="dinov2", repr=False)
+    prefix: str = field(default="", repr=False)  # of its tensors, in a file that holds others too
+    stages: tuple[int, ...] = field(default=(), repr=False)  # a ResNet's blocks in each stage
+    per_token: tuple[int, ...] = field(default=(), repr=False)  # layers with outlying tokens
+
+    def __post_init__(self) -> None:
+        if self.stages:  # checkpoints of version 2 name no kind
+            object.__setattr__(self, "kind", "resnet")
 
     @property
     def side(self) -> int:
@@ -27,6 +33,22 @@ class BackboneConfig:
     @property
     def channels(self) -> int:
         return self.width * len(self.taps)
+
+
+SIGLIP = BackboneConfig(
+    "google/siglip2-base-patch16-224",
+    revision="75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2",
+    sha256="18961e504f32bb65c0c1bb0ae3d0b23b7b2d587c733644d3df1be655b4a52fb5",
+    width=768,
+    heads=12,
+    patch=16,
+    pretrained_grid=14,
+    grid=12,
+    taps=(7, 12),
+    kind="siglip",
+    prefix="vision_model.",
+    per_token=(6, 10, 11, 12),
+)
 
 
 @dataclass(frozen=True)
