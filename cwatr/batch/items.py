@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from hashlib import blake2b
 from typing import IO, Any, NamedTuple
 
-from cwatr.runtime.pictures.folders import public_name
+from cwatr.runtime.addresses import public_name
 
 Record = dict[str, Any]
 KEY_BYTES, GROUP_BYTES = 16, 8  # a shard's pictures share the first part of their keys

@@ -17,7 +17,8 @@ from cwatr.batch.items import (
     open_location,
 )
 from cwatr.batch.listing import PARQUET
-from cwatr.runtime.pictures.folders import SUFFIXES, public_name
+from cwatr.runtime.addresses import public_name
+from cwatr.runtime.pictures.folders import SUFFIXES
 
 MAX_MEMBER_BYTES = 1 << 30
 _PICTURE_COLUMNS = ("image", "jpg", "jpeg", "png", "webp", "picture", "img", "bytes")

@@ -7,8 +7,8 @@ import av
 import numpy as np
 from numpy.typing import NDArray
 
+from cwatr.runtime.addresses import public_name
 from cwatr.runtime.errors import PictureError
-from cwatr.runtime.pictures.folders import public_name
 
 _TIMEOUT = 15.0  # seconds without a packet
 
@@ -19,7 +19,7 @@ def is_live(source: str) -> bool:
 
 def video_frames(source: str, input_format: str | None) -> Iterator[tuple[float, av.VideoFrame]]:
     """Each frame with its seconds from the first."""
-    name = public_name(source).partition("?")[0]
+    name = public_name(source)
     input_format = input_format or ("v4l2" if source.startswith("/dev/video") else None)
     options = {"rtsp_transport": "tcp"} if source.startswith("rtsp") else {}  # UDP smears frames
     try:

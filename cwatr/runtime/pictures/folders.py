@@ -1,7 +1,6 @@
 """Find the pictures in folders."""
 
 import os
-import re
 from collections.abc import Iterable, Iterator
 
 from cwatr.runtime.errors import PictureError
@@ -10,10 +9,6 @@ from cwatr.runtime.pictures.reading import Picture
 SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".webp", ".avif", ".heic", ".heif"),
     *(".hif", ".tif", ".tiff", ".gif", ".bmp", ".ppm", ".pgm", ".pbm", ".pnm", ".jp2"),
-)
-_SECRET_QUERY = re.compile(
-    r"(?<=[?&])(x-(amz|goog)-[^=]*|[^=&]*(token|signature|secret|password|api_?key|accesskeyid)|sig|expires)=[^&]*&?",
-    re.IGNORECASE,
 )
 
 
@@ -57,12 +52,3 @@ def pictures_named(stem: str) -> list[str]:
     cases = (spell(suffix) for suffix in SUFFIXES for spell in (str.lower, str.upper, str.title))
     names = [stem] * stem.lower().endswith(SUFFIXES) + [stem + suffix for suffix in cases]
     return list(filter(os.path.exists, names))
-
-
-def public_name(location: str) -> str:
-    """For output: valid UTF-8, and without a URL's password or signature."""
-    if "://" in location:
-        location = _SECRET_QUERY.sub("", re.sub(r"://[^/]*:[^/]*@", "://", location)).rstrip("?&")
-    return (
-        location if location.isascii() else os.fsencode(location).decode(errors="backslashreplace")
-    )
