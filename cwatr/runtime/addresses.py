@@ -33,6 +33,9 @@ def split_url(url: str) -> Url:
     """Unlike urllib's, it also copes with a password whose /, ?, # or @ is not escaped."""
     start, _, rest = url.partition("://")
     scheme, credentials = start.lower(), ""
+    if link := re.match(r"([^?]*?::)([a-z][a-z\d]+://.*)", url):  # zip://a.jpg::https://host/b.zip
+        inner = split_url(link[2])
+        return Url(scheme, "", public_name(link[1]) + inner.address, inner.query)
     if scheme == "file":
         return Url(scheme, "", url, "")
     if (at := _end_of_credentials(rest)) >= 0:
@@ -45,7 +48,7 @@ def split_url(url: str) -> Url:
     has_parameters = scheme in _WEB_SCHEMES or scheme.startswith(("rtsp", "rtmp"))
     query = re.search(r"\?|[;&][\w.-]+=" if has_parameters else r"\?", rest)
     cut = query.start() if query else len(rest)
-    if "://" in rest[:cut]:  # a chain such as zip://a.jpg::https://host/b.zip, or a proxy's path
+    if "://" in rest[:cut]:  # a proxy's path
         inner = split_url(rest)
         return Url(scheme, credentials, f"{start}://{inner.address}", inner.query)
     return Url(scheme, credentials, f"{start}://{rest[:cut]}", rest[cut:])
