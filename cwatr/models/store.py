@@ -1,7 +1,7 @@
 """Between a PyTorch model and a checkpoint."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import Any
 
 import torch
@@ -22,15 +22,10 @@ def load_weights(module: nn.Module, weights: Mapping[str, NDArray[Any]], prefix:
 
 
 def from_checkpoint(checkpoint: Checkpoint) -> Model:
-    config = ModelConfig().changed(checkpoint.config)
-    vocabulary, weights = Vocabulary.from_json(checkpoint.vocabulary), checkpoint.all_weights()
-    if vocabulary.keywords:
-        model = Model(config, vocabulary)
-    else:  # format 1 has no keyword predictor, so it gets one that is always silent
-        model = Model(config, replace(vocabulary, keywords=vocabulary.tags[:1]))
-        blank = model.keywords.state_dict(prefix="keywords.")
-        weights |= {name: value.cpu().numpy() * 0 for name, value in blank.items()}
-    load_weights(model, weights)
+    model = Model(
+        ModelConfig().changed(checkpoint.config), Vocabulary.from_json(checkpoint.vocabulary)
+    )
+    load_weights(model, checkpoint.all_weights())
     return model.eval()
 
 
@@ -42,5 +37,8 @@ def to_checkpoint(
         for name, value in model.state_dict().items()
         if not name.startswith("backbone.")
     }
+    backbone = model.backbone.state_dict()
+    for name in getattr(model.backbone, "own_weights", ()):  # its publisher's file lacks these
+        weights[f"backbone.{name}"] = backbone[name].cpu().numpy()
     config, vocabulary = asdict(model.config), asdict(model.vocabulary)
     return Checkpoint(config, vocabulary, provenance, weights, tuning or {})

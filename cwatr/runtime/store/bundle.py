@@ -13,7 +13,9 @@ from cwatr.runtime.errors import ModelError
 from cwatr.runtime.store.files import Format
 from cwatr.runtime.text.vocabulary import Vocabulary
 
-BUNDLE = Format("bundle", 2, "copy the whole bundle again, or make it anew with `cwatr export`")
+BUNDLE = Format(
+    "bundle", 3, "copy the whole bundle again, or make it anew with `cwatr export`", oldest=2
+)
 GRAPHS = ("backbone", "detector", "attributes", "prefill", "step")
 _LSTM_BEAMS = 5
 
@@ -33,7 +35,10 @@ class Bundle:
 
     @classmethod
     def open(cls, folder: Path) -> "Bundle":
-        return cls(folder, BUNDLE.read(folder))
+        manifest = BUNDLE.read(folder)
+        if "weights" not in manifest:  # calibrating a bundle of version 1 only renumbered it
+            raise BUNDLE.outdated(folder, 1)
+        return cls(folder, manifest)
 
     @cached_property
     def vocabulary(self) -> Vocabulary:
@@ -42,7 +47,7 @@ class Bundle:
     @property
     def identity(self) -> str:
         """Of the trained weights. Graphs made from them differ in last bits between machines."""
-        return str(self.manifest.get("weights", self.manifest["checksum"]))[:16]
+        return str(self.manifest["weights"])[:16]
 
     @property
     def side(self) -> int:
@@ -55,9 +60,7 @@ class Bundle:
     @property
     def beams(self) -> int:
         """The number that its decoder is meant for."""
-        return (
-            _LSTM_BEAMS if self.manifest["config"].get("lstm", {}).get("members") else DEFAULT_BEAMS
-        )
+        return _LSTM_BEAMS if self.manifest["config"]["lstm"]["members"] else DEFAULT_BEAMS
 
     def graphs(self, variant: str) -> dict[str, Path]:
         """Each graph's file, checked: parts of two models would run and caption nonsense."""

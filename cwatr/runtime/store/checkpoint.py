@@ -11,7 +11,9 @@ from safetensors.numpy import load_file, save
 from cwatr.runtime.store.files import Format, sha256, write_atomically
 from cwatr.runtime.store.hub import published_weights
 
-FORMAT = Format("checkpoint", 2, "copy it again, or repeat the `cwatr train` command that wrote it")
+FORMAT = Format(
+    "checkpoint", 3, "copy it again, or repeat the `cwatr train` command that wrote it", oldest=2
+)
 WEIGHTS = "weights.safetensors"
 
 

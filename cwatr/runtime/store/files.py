@@ -47,6 +47,7 @@ class Format:
     kind: str
     version: int
     remedy: str
+    oldest: int = 1  # the earliest version that is still read
 
     @property
     def manifest(self) -> str:
@@ -66,6 +67,8 @@ class Format:
                     f"{folder} has {self.kind} format {manifest['format_version']}, and this "
                     f"cwatr reads up to {self.version}: upgrade cwatr"
                 )
+            if manifest["format_version"] < self.oldest:
+                raise self.outdated(folder, manifest["format_version"])
             if manifest["checksum"] != _checksum(manifest):
                 raise ValueError("its content does not match its checksum")
         except OSError as error:
@@ -75,6 +78,12 @@ class Format:
         except (KeyError, TypeError, ValueError) as error:
             raise ModelError(f"{path} is damaged ({error}): {self.remedy}") from error
         return manifest
+
+    def outdated(self, folder: Path, version: int) -> ModelError:
+        return ModelError(
+            f"{folder} has {self.kind} format {version}, which this cwatr no longer reads: "
+            "train the model again, or use it with cwatr 0.2.0"
+        )
 
     def checked(self, folder: Path, manifest: Mapping[str, Any], name: str) -> Path:
         """The path of one of the manifest's files, once its checksum is found right."""

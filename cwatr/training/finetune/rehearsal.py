@@ -63,7 +63,7 @@ class Rehearsal:
     @torch.no_grad()
     def __init__(self, weights: Mapping[str, NDArray[Any]], model: Model, corpus: Corpus) -> None:
         if PREFIX + "codes" not in weights:
-            raise ModelError("this checkpoint cannot be fine-tuned: train it again with this cwatr")
+            raise ModelError("this checkpoint has no rehearsal memory, so it cannot be fine-tuned")
         self._scenes, self._codebook, codes = (
             torch.tensor(weights[PREFIX + name]).float() for name in ("scenes", "codebook", "codes")
         )
