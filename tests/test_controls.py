@@ -126,13 +126,13 @@ def test_flat_and_noisy_frames_show_nothing(seed, level, noise, as_jpeg):
     if as_jpeg:
         picture.save(data := io.BytesIO(), "JPEG", quality=80)
         picture = data.getvalue()
-    assert why_blank(read_frame(picture, 196).pixels)
+    assert why_blank(read_frame(picture, 196).pixels, (width, height))
 
 
 def test_a_sensors_banding_is_noise():
     random = np.random.default_rng(0)
     rows = 100 + random.normal(0, 20, (480, 1, 1)) + random.normal(0, 5, (480, 640, 3))
-    assert why_blank(read_frame(rows.astype(np.uint8), 196).pixels) == "noise"
+    assert why_blank(read_frame(rows.astype(np.uint8), 196).pixels, (640, 480)) == "noise"
 
 
 def test_an_empty_frame_says_why_and_keeps_its_place(captioner, photos):

@@ -10,7 +10,10 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from cwatr.runtime.errors import PictureError
-from cwatr.runtime.pictures.reading import MAX_PIXELS, Frame, least_side, read_frame, to_8_bits
+from cwatr.runtime.pictures.depth import to_8_bits
+from cwatr.runtime.pictures.files import Sized
+from cwatr.runtime.pictures.limits import MAX_PIXELS
+from cwatr.runtime.pictures.reading import Frame, least_side, read_frame
 
 _ALIASES = {
     "yuv422": "uyvy",
@@ -21,12 +24,11 @@ _ALIASES = {
 }
 _PACKED = ("rgb", "bgr", "rgba", "bgra", "mono")
 _BAYER = tuple(f"bayer_{order}" for order in ("rggb", "bggr", "gbrg", "grbg"))
-_PLANAR = ("nv12", "nv21", "nv24")
+_PLANAR = {"nv12": 3, "nv21": 3, "nv24": 6}  # rows of the buffer for two of the picture
 ENCODINGS = (
     *(f"{name}{depth}" for name in (*_PACKED, *_BAYER) for depth in (8, 16)),
     *("yuyv", "uyvy", *_PLANAR, *_ALIASES),
 )
-_FULL_SIZE = "full_size"  # in an image's `info`
 # Video's 16-235 and 16-240 to JPEG's full range, in which Pillow converts.
 _LUMA = ((np.arange(256) - 16) * 255 / 219).round().clip(0, 255).astype(int).tolist()
 _CHROMA = ((np.arange(256) - 128) * 255 / 224 + 128).round().clip(0, 255).astype(int).tolist()
@@ -47,9 +49,29 @@ def decode_frame(
     """An RGB image from an array with the frame's shape, or from a flat buffer and its sizes.
 
     `step` is the buffer's bytes per row. `bits` is how many of 16 the sensor fills; without it
-    the frame's peak tells. YUV is BT.601, in video range unless `full_range`. Alpha is ignored.
+    the frame's values tell. YUV is BT.601, in video range unless `full_range`. Alpha is ignored.
     YUV and Bayer come at half size if that leaves `at_least` pixels a side.
     """
+    return _decode(data, encoding, width, height, step, big_endian, bits, full_range, at_least)[0]
+
+
+def read_raw(data: Any, side: int, **layout: Any) -> Frame:
+    """`read_frame` for what `decode_frame` takes."""
+    image, size = _decode(data, **layout, at_least=least_side(side))
+    return replace(read_frame(image, side), size=size)
+
+
+def _decode(
+    data: Any,
+    encoding: str,
+    width: int | None = None,
+    height: int | None = None,
+    step: int | None = None,
+    big_endian: bool = False,
+    bits: int | None = None,
+    full_range: bool = False,
+    at_least: int | None = None,
+) -> Sized:
     name = _ALIASES.get(str(encoding).lower(), str(encoding).lower())
     try:
         if name not in ENCODINGS:
@@ -67,15 +89,12 @@ def decode_frame(
             values = _checked(data, dtype, channels)
         else:
             values = _unpadded(data, kind, dtype, channels, width, height, step)
-        return _to_rgb(values, kind, bits, full_range, at_least or MAX_PIXELS)
+        rows, columns = values.shape[:2]
+        size = columns, rows * 2 // _PLANAR.get(kind, 2)
+        halved = at_least is not None and min(size) >= 2 * at_least
+        return _to_rgb(values, kind, bits, full_range, halved), size
     except (TypeError, ValueError) as error:
         raise PictureError(f"<{encoding} frame>", str(error)) from error
-
-
-def read_raw(data: Any, side: int, **layout: Any) -> Frame:
-    """`read_frame` for what `decode_frame` takes."""
-    image = decode_frame(data, **layout, at_least=least_side(side))
-    return replace(read_frame(image, side), size=image.info.get(_FULL_SIZE, image.size))
 
 
 def _checked(array: NDArray[Any], dtype: np.dtype[Any], channels: int) -> NDArray[Any]:
@@ -116,7 +135,7 @@ def _unpadded(
     if kind in ("nv12", "nv21") and height % 2:
         raise ValueError("its height must be even")
     buffer, used = np.frombuffer(data, np.uint8), width * channels * dtype.itemsize
-    rows, step = {"nv12": 3, "nv21": 3, "nv24": 6}.get(kind, 2) * height // 2, step or used
+    rows, step = _PLANAR.get(kind, 2) * height // 2, step or used
     # A longer buffer most likely has padded rows, which would be read as a sheared picture.
     if step < used or not step * (rows - 1) + used <= len(buffer) <= step * rows:
         raise ValueError(
@@ -136,7 +155,7 @@ def _unpadded(
 
 
 def _to_rgb(
-    values: NDArray[Any], kind: str, bits: int | None, full_range: bool, at_least: int
+    values: NDArray[Any], kind: str, bits: int | None, full_range: bool, halved: bool
 ) -> Image.Image:
     if kind in _PACKED[:4]:
         values = values[..., :3] if values.itemsize > 1 else values  # alpha is not the peak
@@ -150,20 +169,20 @@ def _to_rgb(
             "RGB", values.shape[1::-1], np.ascontiguousarray(values), "raw", mode
         )
     if kind in _BAYER:
-        demosaic = _binned if min(values.shape[:2]) >= 2 * at_least else _demosaic
+        demosaic = _binned if halved else _demosaic
         return demosaic(values[..., 0], kind[-4:])
     if values.shape[1] % 2 and kind != "nv24":
         raise ValueError("its width must be even")
     if kind in _PLANAR:
         if len(values) % 3:
             raise ValueError(f"{len(values)} rows are not a luma plane and a chroma plane")
-        height = len(values) // 3 * (1 if kind == "nv24" else 2)
+        height = len(values) * 2 // _PLANAR[kind]
         luma, chroma = values[:height, :, 0], values[height:, :, 0]
         chroma = chroma.reshape(height, -1) if kind == "nv24" else chroma
     else:
         luma, chroma = (values[..., index] for index in ((0, 1) if kind == "yuyv" else (1, 0)))
     u, v = (chroma[:, start::2] for start in ((1, 0) if kind == "nv21" else (0, 1)))
-    return _from_yuv([luma, u, v], full_range, halved=min(luma.shape) >= 2 * at_least)
+    return _from_yuv([luma, u, v], full_range, halved)
 
 
 def _from_yuv(planes: Sequence[NDArray[np.uint8]], full_range: bool, halved: bool) -> Image.Image:
@@ -174,33 +193,35 @@ def _from_yuv(planes: Sequence[NDArray[np.uint8]], full_range: bool, halved: boo
     if not full_range:
         images = list(map(Image.Image.point, images, (_LUMA, _CHROMA, _CHROMA)))
     whole = [image.resize(images[0].size, Image.Resampling.NEAREST) for image in images]
-    image = Image.merge("YCbCr", whole).convert("RGB")
-    image.info[_FULL_SIZE] = size
-    return image
+    return Image.merge("YCbCr", whole).convert("RGB")
+
+
+def _sites(mosaic: NDArray[np.uint8]) -> dict[tuple[int, int], NDArray[np.uint8]]:
+    """A view of each place in the 2x2 cell, by row and column, in the order of a pattern's name."""
+    return {(row, column): mosaic[row::2, column::2] for row, column in np.ndindex(2, 2)}
 
 
 def _binned(mosaic: NDArray[np.uint8], order: str) -> Image.Image:
     """One pixel from each 2x2 cell."""
     height, width = mosaic.shape
-    sites = (mosaic[i // 2 : height // 2 * 2 : 2, i % 2 : width // 2 * 2 : 2] for i in range(4))
+    sites = _sites(mosaic[: height // 2 * 2, : width // 2 * 2]).values()
     planes = [Image.fromarray(np.ascontiguousarray(site)) for site in sites]
     green = Image.blend(planes[order.index("g")], planes[order.rindex("g")], 0.5)
-    image = Image.merge("RGB", [planes[order.index("r")], green, planes[order.index("b")]])
-    image.info[_FULL_SIZE] = width, height
-    return image
+    return Image.merge("RGB", [planes[order.index("r")], green, planes[order.index("b")]])
 
 
 def _demosaic(mosaic: NDArray[np.uint8], order: str) -> Image.Image:
     """Bilinear: each of the four sites is a half-size picture, enlarged in its own place."""
     height, width = mosaic.shape
-    sites: dict[str, list[Image.Image]] = {"r": [], "g": [], "b": []}
-    for index, colour in enumerate(order):
-        row, column = divmod(index, 2)
-        site = Image.fromarray(np.pad(mosaic[row::2, column::2], 1, mode="edge"))
+    sites = list(zip(order, _sites(mosaic).items(), strict=True))
+    planes: dict[str, list[Image.Image]] = {"r": [], "g": [], "b": []}
+    for colour, ((row, column), site) in sites:
+        padded = Image.fromarray(np.pad(site, 1, mode="edge"))
         left, top = 1.25 - column / 2, 1.25 - row / 2
         box = (left, top, left + width / 2, top + height / 2)
-        sites[colour].append(site.resize((width, height), Image.Resampling.BILINEAR, box))
-    green = np.array(Image.blend(sites["g"][0], sites["g"][1], 0.5))
-    for row, column in (divmod(index, 2) for index in range(4) if order[index] == "g"):
-        green[row::2, column::2] = mosaic[row::2, column::2]
-    return Image.merge("RGB", [sites["r"][0], Image.fromarray(green), sites["b"][0]])
+        planes[colour].append(padded.resize((width, height), Image.Resampling.BILINEAR, box))
+    green = np.array(Image.blend(planes["g"][0], planes["g"][1], 0.5))
+    for colour, (place, site) in sites:
+        if colour == "g":  # measured values need no blending
+            _sites(green)[place][:] = site
+    return Image.merge("RGB", [planes["r"][0], Image.fromarray(green), planes["b"][0]])

@@ -43,7 +43,7 @@ class Pipeline:
     ) -> list[Result]:
         """For `backend.batch_size` frames at most. `overlapped` says that others run beside it."""
         backend = self.backend.for_throughput() if overlapped else self.backend
-        reasons = [why_blank(frame.pixels) for frame in frames]
+        reasons = [why_blank(frame.pixels, frame.size) for frame in frames]
         scenes = [frame for frame, reason in zip(frames, reasons, strict=True) if not reason]
         results = iter(self._infer(scenes, request, timer, backend) if scenes else ())
         return [

@@ -1,5 +1,7 @@
 """Tell a frame that shows nothing, such as a lens cap's or a dead camera's, from a faint scene."""
 
+import math
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -10,19 +12,24 @@ _GRID = 28
 _FAINTEST = 2.0  # grey levels: a block that stands out by less is rounding or compression
 _NOISE_PEAK = 5.0  # standard deviations; a bird in an empty sky stands out by more
 _NOISE_CORRELATION, _BANDING_CORRELATION = 0.2, 0.85
+_TEXTURE_CORRELATION, _STRIPE_CORRELATION = 0.06, 0.5
+_LOUDEST_NOISE = 128  # grey levels: the deviation of pixels that are black or white at random
+_FAINTEST_LINE, _SHORTEST_LINE = 4.0, 20  # grey levels, and pixels
 _BLACK = 32
 _LOW_CONTRAST, _MOST_GAIN = 80, 12.0
-# Smooth shading up to the fourth degree, as from vignetting or a light leak.
-_POWERS = np.linspace(-1, 1, _GRID)[:, None] ** np.arange(5)
-_SMOOTH = (_POWERS @ np.linalg.pinv(_POWERS)).astype(np.float32)
 
 
-def why_blank(pixels: NDArray[np.uint8]) -> str | None:
-    """One of "black", "blank" and "noise"; None for a frame with something in it."""
+def why_blank(pixels: NDArray[np.uint8], size: tuple[int, int] | None = None) -> str | None:
+    """One of "black", "blank" and "noise"; None for a frame with something in it.
+
+    `size` is the picture's width and height, if `pixels` were resized from it.
+    """
     blocks = block_means(pixels).astype(np.float32).transpose(2, 0, 1)
-    detail = blocks - _SMOOTH @ blocks @ _SMOOTH
+    detail = _without_shading(blocks)
     is_flat = np.abs(detail).max() < _FAINTEST
     if not (is_flat or _is_noise(pixels, blocks, detail)):
+        return None
+    if _has_texture(pixels, size or (pixels.shape[1], pixels.shape[0])):
         return None
     if blocks.mean() < _BLACK:
         return "black"
@@ -31,6 +38,18 @@ def why_blank(pixels: NDArray[np.uint8]) -> str | None:
 
 def block_means(pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:
     return np.asarray(Image.fromarray(pixels).resize((_GRID, _GRID), Image.Resampling.BOX))
+
+
+@cache
+def _shading(length: int) -> NDArray[np.float32]:
+    """Projects on polynomials up to the fourth degree, as from vignetting or a light leak."""
+    powers = np.linspace(-1, 1, length)[:, None] ** np.arange(5)
+    return np.asarray(powers @ np.linalg.pinv(powers), np.float32)
+
+
+def _without_shading(planes: NDArray[np.float32]) -> NDArray[np.float32]:
+    height, width = planes.shape[-2:]
+    return planes - _shading(height) @ planes @ _shading(width)
 
 
 def _is_noise(pixels: NDArray[np.uint8], blocks: NDArray[Any], detail: NDArray[Any]) -> bool:
@@ -46,6 +65,45 @@ def _is_noise(pixels: NDArray[np.uint8], blocks: NDArray[Any], detail: NDArray[A
     # A busy scene still has light and dark areas, and its blocks differ more than its pixels.
     grain = sum(np.square(np.diff(pixels.astype(np.float32), axis=x)).mean() for x in (0, 1))
     return bool(variance < 0.3 * grain or blocks.var(axis=(1, 2)).mean() < 1.2 * variance)
+
+
+def _has_texture(pixels: NDArray[np.uint8], size: tuple[int, int]) -> bool:
+    """Gravel, cloth and print look even in blocks. Unlike noise, they have grains or a pattern."""
+    detail = _without_shading(pixels.mean(axis=2, dtype=np.float32))
+    if detail.std() < _FAINTEST:
+        return _has_lines(detail)
+    scales = size[1] / len(detail), size[0] / detail.shape[1]
+    # Demosaicing and resizing make pixels alike up to here, even those of noise.
+    near = tuple(math.ceil(1 + 1.3 / scale) for scale in scales)
+    rows, columns = detail.mean(axis=1, keepdims=True), detail.mean(axis=0, keepdims=True)
+    if any(_correlates(profile, near, _STRIPE_CORRELATION) for profile in (rows, columns)):
+        return True
+    grains = detail - rows - columns  # a sensor's banding is all in those two
+    # Shrinking averages noise away, so contrast that survives much of it comes from grains.
+    averaged = math.prod(max(1, 1.5 * scale) for scale in scales)
+    if grains.std() * math.sqrt(averaged) > 1.25 * _LOUDEST_NOISE:
+        return True
+    # A small picture has few independent pixels, which chance alone makes somewhat alike.
+    independent = grains.size * math.prod(min(1, scale) for scale in scales)
+    return _correlates(grains, near, max(_TEXTURE_CORRELATION, 6 / math.sqrt(independent)))
+
+
+def _has_lines(detail: NDArray[np.float32]) -> bool:
+    """A diagram's hairlines vanish in blocks. Unlike hot pixels, they run on in some direction."""
+    marks = np.abs(detail) > max(_FAINTEST_LINE, 9 * np.median(np.abs(detail)))
+    runs = (
+        marks & np.roll(marks, step, (0, 1)) & np.roll(marks, np.multiply(step, 2), (0, 1))
+        for step in ((0, 1), (1, 0), (1, 1), (1, -1))
+    )
+    return bool(sum(run.sum() for run in runs) >= _SHORTEST_LINE)
+
+
+def _correlates(values: NDArray[Any], near: tuple[int, ...], least: float) -> bool:
+    """Whether values are visibly alike at some offset beyond `near` rows or columns."""
+    covariance = np.fft.ifft2(np.abs(np.fft.fft2(values)) ** 2).real / values.size
+    down, across = (np.minimum(np.arange(n), n - np.arange(n)) for n in values.shape)
+    is_far = (down[:, None] >= near[0]) | (across >= near[1])
+    return bool(covariance[is_far].max(initial=0) > max(least * covariance[0, 0], _FAINTEST**2))
 
 
 def with_contrast(pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Iterator
 
 from cwatr.runtime.errors import PictureError
+from cwatr.runtime.pictures.files import NOT_A_FILE
 from cwatr.runtime.pictures.reading import Picture
 
 SUFFIXES = (
@@ -42,7 +43,8 @@ def walk(
                 if os.path.isdir(entry) if entry.is_symlink() else entry.is_dir():
                     yield from walk(entry.path, suffixes, ordered=ordered, visited=visited)
                 elif entry.name.lower().endswith(suffixes):
-                    yield entry.path
+                    is_special = not entry.is_file() and os.path.exists(entry)
+                    yield PictureError(entry.path, NOT_A_FILE) if is_special else entry.path
     except OSError as error:
         yield PictureError(folder, str(error.strerror).lower())
 

@@ -1,28 +1,23 @@
-"""From a path, bytes, PIL image or array to upright 8-bit RGB."""
+"""From a path, bytes, PIL image or array to upright 8-bit sRGB."""
 
-import io
 import os
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError
-from pillow_heif import register_heif_opener
 
 from cwatr.runtime.engines.backend import StageTimer, untimed
 from cwatr.runtime.errors import PictureError
-
-register_heif_opener(thumbnails=False)
+from cwatr.runtime.pictures.alpha import flattened
+from cwatr.runtime.pictures.arrays import from_array
+from cwatr.runtime.pictures.colour import conversion_of
+from cwatr.runtime.pictures.depth import to_8_bits
+from cwatr.runtime.pictures.files import FORMATS, Sized, read_file
+from cwatr.runtime.pictures.limits import TOO_LARGE, RefusedError, load
 
 Picture = str | os.PathLike[str] | bytes | bytearray | memoryview | Image.Image | NDArray[Any]
-
-MAX_PIXELS = 250_000_000
-# Raster formats only: Pillow would hand PostScript to an outside program.
-FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "HEIF", "TIFF", "GIF", "BMP", "PPM", "JPEG2000")
 
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -33,11 +28,6 @@ _UPRIGHT = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
-_pillow_limit_lock = threading.Lock()
-
-
-class _RefusedError(Exception):
-    """A cause that still lacks the picture's name."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +44,7 @@ def read_frame(picture: Picture, side: int, timer: StageTimer = untimed) -> Fram
     image, size = _read(picture, least_side(side))
     timer("decode")
     square = image.resize((side, side), Image.Resampling.BILINEAR, reducing_gap=2.0)
-    return Frame(np.asarray(square.convert("RGB")), size, path_of(picture))
+    return Frame(np.asarray(_rgb(square)), size, path_of(picture))
 
 
 def least_side(side: int) -> int:
@@ -66,29 +56,36 @@ def least_side(side: int) -> int:
     return side * 7 // 4
 
 
-def read_upright(
-    picture: Picture, at_least: int | None = None
-) -> tuple[Image.Image, tuple[int, int]]:
-    """The upright RGB image and its full size. A JPEG may shrink to `at_least` pixels a side."""
+def read_upright(picture: Picture, at_least: int | None = None) -> Sized:
+    """The upright RGB image and its full size. It may shrink to `at_least` pixels a side."""
     image, size = _read(picture, at_least)
-    return image if image.mode == "RGB" else image.convert("RGB"), size
+    return _rgb(image), size
 
 
-def _read(picture: Picture, at_least: int | None) -> tuple[Image.Image, tuple[int, int]]:
+def _rgb(image: Image.Image) -> Image.Image:
+    return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def _read(picture: Picture, at_least: int | None) -> Sized:
     """Grey stays grey, which is a quarter of the bytes to turn and resize."""
     try:
-        if isinstance(picture, np.ndarray):
-            return _upright(_from_array(picture), None)
-        if isinstance(picture, Image.Image):
-            return _upright(picture, None)  # a reduced decode would alter the caller's image
-        with _stream(picture) as stream:
-            with _own_pixel_limit():
-                image = Image.open(stream, formats=FORMATS)
-            return _upright(image, at_least)
+        if isinstance(picture, np.ndarray | Image.Image):
+            image = from_array(picture) if isinstance(picture, np.ndarray) else picture
+            load(image)  # a reduced decode would alter the caller's image
+            size = image.size
+        else:
+            image, size = read_file(picture, at_least)
+        orientation = _orientation(image)
+        result = _to_srgb(image, at_least)
     except Exception as error:  # decoders raise many kinds on damaged files
         raise PictureError(
             path_of(picture) or f"<{type(picture).__name__}>", _cause(error)
         ) from error
+    if orientation in _UPRIGHT:
+        result = result.transpose(_UPRIGHT[orientation])
+    if result is not image:
+        result.info = {}  # or reading it again would turn and convert it again
+    return result, (size[1], size[0]) if orientation >= 5 else size
 
 
 def path_of(picture: object) -> str | None:
@@ -100,97 +97,39 @@ def _cause(error: Exception) -> str:
     if isinstance(error, UnidentifiedImageError):
         return f"not a picture, or its header is damaged (formats read: {', '.join(FORMATS)})"
     if isinstance(error, Image.DecompressionBombError | Image.DecompressionBombWarning):
-        return f"larger than the limit of {MAX_PIXELS // 10**6} megapixels"
-    if isinstance(error, _RefusedError):
+        return TOO_LARGE
+    if isinstance(error, RefusedError):
         return str(error)
     if isinstance(error, OSError) and error.strerror:
         return error.strerror.lower()
     return f"damaged or truncated picture ({str(error).strip() or type(error).__name__})"
 
 
-def _stream(picture: object) -> IO[bytes]:
-    if isinstance(picture, bytes | bytearray | memoryview):
-        return io.BytesIO(picture)
-    if isinstance(picture, str | os.PathLike):
-        return open(picture, "rb")
-    raise _RefusedError("expected a path, bytes, a PIL image or an RGB uint8 array")
+def _orientation(image: Image.Image) -> int:
+    """Ask after loading: the TIFF and HEIF decoders turn the picture and clear the tag."""
+    try:
+        orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
+    except Exception:  # broken EXIF leaves the pixels usable
+        return 1
+    return int(orientation) if orientation in _UPRIGHT else 1
 
 
-@contextmanager
-def _own_pixel_limit() -> Iterator[None]:
-    """Pillow's limit is global and below ours: raise it briefly, then restore it."""
-    with _pillow_limit_lock:
-        previous, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, MAX_PIXELS * 2
-        try:
-            yield
-        finally:
-            Image.MAX_IMAGE_PIXELS = previous
-
-
-def _check_size(width: int, height: int) -> None:
-    if width * height > MAX_PIXELS:
-        raise _RefusedError(
-            f"{width}x{height} is larger than the limit of {MAX_PIXELS // 10**6} megapixels"
-        )
-    if width * height == 0:
-        raise _RefusedError("the picture has no pixels")
-
-
-def _from_array(array: NDArray[Any]) -> Image.Image:
-    if array.dtype != np.uint8:
-        raise _RefusedError(f"expected uint8 values from 0 to 255, got {array.dtype}")
-    if array.ndim not in (2, 3) or array.shape[2:] not in ((), (1,), (3,), (4,)):
-        raise _RefusedError(
-            f"expected shape (height, width, 3) with channels last, got {array.shape}"
-        )
-    _check_size(array.shape[1], array.shape[0])
-    if array.shape[2:] == (3,) and array[..., ::-1].flags.c_contiguous:  # OpenCV's, turned round
-        return Image.frombytes("RGB", array.shape[1::-1], array[..., ::-1].data, "raw", "BGR")
-    return Image.fromarray(array[..., 0] if array.shape[2:] == (1,) else array)
-
-
-def _upright(image: Image.Image, at_least: int | None) -> tuple[Image.Image, tuple[int, int]]:
-    width, height = image.size
-    _check_size(width, height)
-    reduced = at_least is not None and image.draft(None, (at_least, at_least)) is not None
-    huge = image.width * image.height > (Image.MAX_IMAGE_PIXELS or MAX_PIXELS)
-    with _own_pixel_limit() if huge else nullcontext():  # TIFF checks again as it loads
-        image.load()
-    if not reduced:
-        width, height = image.size
-    # Read after loading: the TIFF and HEIF decoders turn the picture and clear the tag.
-    orientation = image.getexif().get(ExifTags.Base.Orientation)
-    image = _opaque(image)
-    if orientation in _UPRIGHT:
-        image = image.transpose(_UPRIGHT[orientation])
-        if orientation >= 5:
-            width, height = height, width
-    return image, (width, height)
-
-
-def _opaque(image: Image.Image) -> Image.Image:
+def _to_srgb(image: Image.Image, at_least: int | None) -> Image.Image:
+    info, alpha = image.info, None
     if image.mode.startswith(("I", "F")):
         image = Image.fromarray(to_8_bits(np.asarray(image)))
     if image.has_transparency_data:
-        layer = image if image.mode == "RGBA" else image.convert("RGBA")
-        image = Image.new("RGB", image.size, "white")
-        image.paste(layer, mask=layer)
-    return image if image.mode in ("RGB", "L") else image.convert("RGB")
-
-
-def to_8_bits(values: NDArray[Any], bits: int | None = None) -> NDArray[np.uint8]:
-    """Cameras store 10, 12 or 14 bits in 16: scale by the smallest depth that holds the data."""
-    depths = (1, 8, 10, 12, 14, 16) if values.dtype.kind == "f" else (8, 10, 12, 14, 16)
-    is_unsigned, values = values.dtype.kind == "u", values.astype(np.float32)
-    if not is_unsigned:
-        np.nan_to_num(values, copy=False, posinf=0, neginf=0)
-        values -= min(values.min(), 0)
-    peak = 2**bits - 1 if bits else float(values.max())
-    values *= 255 / next(
-        (2**n - 1 for n in ([bits] if bits else depths) if peak < 2**n - 0.5), peak
-    )
-    np.rint(values.clip(0, 255, out=values), out=values)
-    return values.astype(np.uint8)
+        layers = image if image.mode in ("RGBA", "LA") else image.convert("RGBA")
+        image, alpha = layers.convert(layers.mode[:-1]), layers.getchannel("A")
+    if image.mode not in ("RGB", "L", "CMYK"):
+        image = image.convert("RGB")
+    if convert := conversion_of(info, image.mode):
+        # Converting costs more than decoding, so it is done on no more pixels than are needed.
+        if at_least and (factor := min(image.size) // at_least) > 1:
+            image, alpha = image.reduce(factor), alpha and alpha.reduce(factor)
+        image = convert(image)
+    image = image.convert("RGB") if image.mode == "CMYK" else image
+    return flattened(image, alpha) if alpha else image
 
 
 def probe_pictures(count: int, side: int) -> NDArray[np.uint8]:

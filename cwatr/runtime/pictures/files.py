@@ -1,0 +1,87 @@
+"""Open a picture's file or bytes, and decode it."""
+
+import io
+import os
+import stat
+from contextlib import suppress
+from typing import IO
+
+from PIL import Image
+from pillow_heif import register_heif_opener
+
+from cwatr.runtime.pictures import damage, deep
+from cwatr.runtime.pictures.colour import CICP, cicp_in_header
+from cwatr.runtime.pictures.limits import RefusedError, check_size, load, own_pixel_limit
+
+register_heif_opener(thumbnails=False)
+
+# Raster formats only: Pillow would hand PostScript to an outside program.
+FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "HEIF", "TIFF", "GIF", "BMP", "PPM", "JPEG2000")
+NOT_A_FILE = "a pipe, socket or device, not a picture file"
+_MOST_PIPED = 1 << 30  # bytes
+_AVIF_HEADER = 1 << 16
+
+Sized = tuple[Image.Image, tuple[int, int]]  # an image, and its size before any shrinking
+
+
+def open_picture(picture: object) -> IO[bytes]:
+    """A pipe, as from a shell's `<(...)`, is read only if something is writing to it."""
+    if isinstance(picture, bytes | bytearray | memoryview):
+        return io.BytesIO(picture)
+    if not isinstance(picture, str | os.PathLike):
+        raise RefusedError("expected a path, bytes, a PIL image or an RGB uint8 array")
+    try:
+        path = os.fsencode(picture)
+    except UnicodeEncodeError:  # the locale cannot spell it, but names on disk are UTF-8
+        path = os.fspath(picture).encode(errors="surrogateescape")
+    mode = os.stat(path).st_mode
+    if stat.S_ISREG(mode) or stat.S_ISDIR(mode):
+        return open(path, "rb")
+    if not stat.S_ISFIFO(mode):
+        raise RefusedError(NOT_A_FILE)
+    with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as pipe:
+        os.set_blocking(pipe.fileno(), True)
+        data = bytearray()
+        while block := pipe.read(1 << 20):
+            data += block
+            if len(data) > _MOST_PIPED:
+                raise RefusedError("a pipe with more than the limit of 1 GiB")
+    if not data:
+        raise RefusedError("a pipe that nothing was written to")
+    return io.BytesIO(data)
+
+
+def read_file(picture: object, at_least: int | None) -> Sized:
+    """A JPEG may shrink to `at_least` pixels a side."""
+    with open_picture(picture) as stream:
+        try:
+            return _decode(stream, at_least)
+        except (RefusedError, MemoryError, Image.DecompressionBombError):
+            raise
+        except Exception:  # decoders raise many kinds on damaged files
+            stream.seek(0)
+            if stream.read(8).startswith((damage.PNG, damage.JPEG)):
+                with suppress(Exception):  # the first error names the cause
+                    for repaired in damage.repairs(deep.read_all(stream)):
+                        with suppress(Exception):
+                            return _decode(io.BytesIO(repaired), at_least)
+            raise
+
+
+def _decode(stream: IO[bytes], at_least: int | None) -> Sized:
+    if tiff := deep.deep_tiff(stream):
+        return tiff, tiff.size
+    with own_pixel_limit():
+        image = Image.open(stream, formats=FORMATS)
+    check_size(*(size := image.size))
+    if image.format in ("PNG", "AVIF"):
+        length = stream.tell() if image.format == "PNG" else _AVIF_HEADER
+        stream.seek(0)
+        image.info[CICP] = cicp_in_header(stream.read(length))
+    if whole := deep.deep_colour(image, stream):
+        return whole, size
+    reduced = at_least is not None and image.draft(None, (at_least, at_least)) is not None
+    load(image)
+    if image.format in ("JPEG", "MPO") and damage.may_lack_scans(image, stream):
+        damage.check_scans(deep.read_all(stream))
+    return image, size if reduced else image.size  # TIFF and HEIF turn as they load
