@@ -9,6 +9,7 @@ model's, frozen; what a table compares is trained anew. A killed run resumes.
 import argparse
 import copy
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +22,7 @@ from cwatr.evaluation.intervals import with_interval
 from cwatr.evaluation.report import score
 from cwatr.models.model import Model
 from cwatr.models.store import from_checkpoint
+from cwatr.runtime.decoding.constraints import Constraints
 from cwatr.runtime.decoding.search import MAX_BEAMS, Rules, Search
 from cwatr.runtime.store.cache import cache_folder
 from cwatr.runtime.store.checkpoint import Checkpoint
@@ -166,13 +168,19 @@ def novel_table(lab):
         return cell(scores, "f1"), cell(scores, "cider")
 
     vocabulary, context = lab.base.vocabulary, val[np.arange(len(true))]
+
+    @cache  # pictures with equal rules share a batch
+    def rules_requiring(*words):
+        if not words:
+            return Rules(BEAMS)
+        return Rules(MAX_BEAMS, constraints=Constraints(vocabulary, words))
+
     guided = []
     for tags, tag_scores in zip(context.tags.tolist(), context.tag_scores.tolist(), strict=True):
         sure = " ".join(
             vocabulary.tags[t] for t, s in zip(tags, tag_scores, strict=True) if s > 0.7
         )
-        required = tuple(tuple(vocabulary.encode([word])) for word in sorted(named(sure)))
-        guided.append(Rules(MAX_BEAMS, required=required) if required else Rules(BEAMS))
+        guided.append(rules_requiring(*sorted(named(sure))))
     yield "Decoder", "F1", "CIDEr", "F1, tags required", "CIDEr, tags required"
     for name, pretrained in (("Without pretraining", False), ("With pretraining", True)):
         model = lab.decoder(name, {}, corpus, train, pretrained)

@@ -64,7 +64,7 @@ def single_stream(
     pipeline, side = pipeline_of(captioner), captioner.bundle.side
     request = pipeline.request()
     if tokens is not None:
-        rules = replace(request.rules, shortest=tokens - 1, longest=tokens - 1)
+        rules = replace(request.rules, exact_tokens=tokens)
         request = replace(request, rules=rules)
     latencies, steps, lengths = [], [], []
     stages: dict[str, list[float]] = defaultdict(list)

@@ -8,7 +8,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cwatr.runtime.decoding.search import Hypothesis, Search
+from cwatr.runtime.decoding.filters.base import Hypothesis
+from cwatr.runtime.decoding.search import Search
 from cwatr.runtime.decoding.word_bias import WordBias
 from cwatr.runtime.engines.backend import PERCEPTION_OUTPUTS, Backend, StageTimer, untimed
 from cwatr.runtime.options import Controls, resolve

@@ -4,11 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from cwatr.runtime.decoding.constraints import Constraints
 from cwatr.runtime.decoding.search import MAX_BEAMS, Rules
 from cwatr.runtime.errors import UsageError
 from cwatr.runtime.store.bundle import Bundle
 from cwatr.runtime.text.english import forms_of
-from cwatr.runtime.text.vocabulary import UNKNOWN
+from cwatr.runtime.text.people import labels_person
+from cwatr.runtime.text.vocabulary import Vocabulary
 
 
 @dataclass(frozen=True)
@@ -27,24 +29,36 @@ class Request:
 
 
 def _rules(bundle: Bundle, controls: Mapping[str, Any]) -> Rules:
-    vocabulary, longest = bundle.vocabulary, bundle.max_tokens - 1
-    longest = min(longest, controls["max_words"] or longest)
-    wanted = [text.split() for text in controls["required"]]
-    unwanted = [
-        (*words[:-1], form)
-        for words in map(str.split, controls["banned"])
+    longest = bundle.max_tokens - 1
+    max_words = min(longest, controls["max_words"] or longest)
+    constraints = _constraints(bundle.vocabulary, controls["required"], controls["banned"], longest)
+    if constraints and constraints.fewest_words > max_words:
+        raise UsageError(f"the required words do not fit in {max_words} words")
+    beams = max(controls["beams"] or bundle.beams, controls["n_best"])
+    return Rules(
+        MAX_BEAMS if controls["required"] else beams, controls["n_best"], max_words, constraints
+    )
+
+
+def _constraints(
+    vocabulary: Vocabulary, required: list[str], banned: list[str], longest: int
+) -> Constraints | None:
+    if not (required or banned):
+        return None
+    if sum(len(vocabulary.spell(text.split())) for text in required) > longest:
+        raise UsageError(f"the required words do not fit in {longest} words")
+    banned = [
+        " ".join([*words[:-1], form])
+        for words in map(str.split, banned)
         for form in forms_of(words[-1])
     ]
-    for words in wanted:
-        for word in words:
-            if UNKNOWN in vocabulary.encode([word]):
-                raise UsageError(f"the model does not know the required word {word!r}")
-        if any(f" {' '.join(each)} " in f" {' '.join(words)} " for each in unwanted):
-            raise UsageError(f"{' '.join(words)!r} is both required and banned")
-    required = [vocabulary.encode(words) for words in wanted]
-    if sum(map(len, required)) > longest:
-        raise UsageError(f"the required words do not fit in {longest} words")
-    # What the model cannot say needs no ban.
-    banned = [tokens for tokens in map(vocabulary.encode, unwanted) if UNKNOWN not in tokens]
-    beams = MAX_BEAMS if required else max(controls["beams"] or bundle.beams, controls["n_best"])
-    return Rules(beams, controls["n_best"], longest, required, banned)
+    for text in required:
+        if any(f" {each} " in f" {text} " for each in banned):
+            raise UsageError(f"{text!r} is both required and banned")
+        words = text.split()
+        is_name = bool(vocabulary.find([text]))
+        if not is_name and any(labels_person(x, words[i:]) for i, x in enumerate(words[:-1], 1)):
+            raise UsageError(
+                f"{text!r} cannot be required: it may give a person's colour or origin"
+            )
+    return Constraints(vocabulary, required, banned)

@@ -1,68 +1,91 @@
-"""Phrases that a caption must or must not have, as the search tracks them."""
+"""Required and banned phrases, compiled for one vocabulary.
 
-from collections.abc import Sequence
-from typing import Any
+They are matched word by word (piece by piece with WordPiece), so it does not matter whether a
+caption says "sea lion" as one token or as two.
+"""
+
+from collections.abc import Iterable, Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
-from cwatr.runtime.text.vocabulary import END
+from cwatr.runtime.errors import UsageError
+from cwatr.runtime.text.vocabulary import END, Vocabulary
 
-Phrases = Sequence[Sequence[int]]
-
-
-def completes(history: NDArray[Any], words: NDArray[Any], phrase: Sequence[int]) -> NDArray[Any]:
-    """Whether each candidate [count, beams, candidates] would finish the phrase."""
-    before = history[..., 1 - len(phrase) :]
-    if before.shape[-1] < len(phrase) - 1:
-        return np.zeros(words.shape, bool)
-    finishing: NDArray[Any] = (before == phrase[:-1]).all(-1)[..., None] & (words == phrase[-1])
-    return finishing
+Phrase = tuple[str, ...]
+_NEVER = 10**6  # words needed, where no tokens say a phrase
 
 
-class Progress:
-    """How much of each required phrase each beam has said.
+class Constraints:
+    def __init__(
+        self, vocabulary: Vocabulary, required: Iterable[str] = (), banned: Iterable[str] = ()
+    ) -> None:
+        """Each phrase is lower-case words with single spaces between them."""
+        self.vocabulary, texts = vocabulary, list(required)
+        self.required = [vocabulary.spell(text.split()) for text in texts]
+        self._banned = [vocabulary.spell(text.split()) for text in banned]
+        self.words = {word for phrase in (*self.required, *self._banned) for word in phrase}
+        self.banned_tokens = [
+            token
+            for phrase in self._banned
+            for token in vocabulary.containing(phrase[0])
+            if _holds(vocabulary.words[token].split(), phrase)
+        ]
+        # From each beginning of a banned phrase to the texts that would complete it.
+        self.banned_after: dict[Phrase, list[str]] = {}
+        for phrase in self._banned:
+            for cut in range(1, len(phrase)):
+                self.banned_after.setdefault(phrase[:cut], []).append(" ".join(phrase[cut:]) + " ")
+        if self.required:
+            self._tabulate_required()
+            for text, needed in zip(texts, self.words_needed[:, 0], strict=True):
+                if needed >= _NEVER:
+                    raise UsageError(self._why_unsayable(text))
 
-    Beams are shared among the levels of progress (Post and Vilar 2018), so that a required word
-    waits for a place where it fits, yet is never crowded out.
-    """
+    @property
+    def fewest_words(self) -> int:
+        """Of a caption that has every required phrase."""
+        return int(self.words_needed[:, 0].sum()) if self.required else 0
 
-    def __init__(self, phrases: Phrases, count: int, beams: int) -> None:
-        self._lengths = np.array([len(phrase) for phrase in phrases])
-        self._tokens = np.full((len(phrases), self._lengths.max() + 1), END)
-        for row, phrase in zip(self._tokens, phrases, strict=True):
-            row[: len(phrase)] = phrase
-        self._each = np.arange(len(phrases))
-        self._said = np.zeros((count, beams, len(phrases)), np.int64)
-        self._just_finished = np.zeros((count, beams), bool)
+    def kept_by(self, tokens: Iterable[int]) -> bool:
+        words = " ".join(self.vocabulary.words[token] for token in tokens).split()
+        has_required = all(_holds(words, phrase) for phrase in self.required)
+        return has_required and not any(_holds(words, phrase) for phrase in self._banned)
 
-    def wanted(self) -> NDArray[np.int64]:
-        """Each beam's next required token: of a phrase that it has begun, if any. Then END."""
-        urgency = (self._said < self._lengths) * (1 + self._said)
-        phrase = urgency.argmax(-1)
-        said = np.take_along_axis(self._said, phrase[..., None], -1)[..., 0]
-        tokens: NDArray[np.int64] = self._tokens[phrase, said]
-        return tokens
+    def _tabulate_required(self) -> None:
+        """An automaton for each phrase, whose state is the number of its words just said."""
+        vocabulary = self.vocabulary
+        useful = {t for phrase in self.required for w in phrase for t in vocabulary.containing(w)}
+        tokens = sorted(useful.difference(self.banned_tokens))
+        self.column = np.full(len(vocabulary.words), len(tokens))  # the last is for all the others
+        self.column[tokens] = range(len(tokens))
+        shape = len(self.required), max(map(len, self.required)) + 1
+        self.progress = np.zeros((*shape, len(tokens) + 1), np.int64)
+        self.next_token = np.full(shape, END)  # on the shortest way to the phrase's end
+        self.words_needed = np.zeros(shape, np.int64)  # on that way
+        for row, phrase in enumerate(self.required):
+            self.progress[row, len(phrase)] = len(phrase)
+            for state in reversed(range(len(phrase))):
+                ways = [(_NEVER, 0, END)]
+                for column, token in enumerate(tokens):
+                    after = _progress(phrase, [*phrase[:state], *vocabulary.words[token].split()])
+                    self.progress[row, state, column] = after
+                    if after > state:
+                        needed = vocabulary.word_counts[token] + self.words_needed[row, after]
+                        ways.append((needed, -after, token))
+                self.words_needed[row, state], _, self.next_token[row, state] = min(ways)
 
-    def choose(
-        self, options: NDArray[Any], words: NDArray[Any], is_joined: NDArray[np.bool_]
-    ) -> NDArray[np.int64]:
-        """The next beams, as flat indices into `options` [count, beams, candidates]."""
-        count, beams, _ = words.shape
-        options[..., :-1][words[..., :-1] == words[..., -1:]] = -np.inf  # offered twice
-        options[self._just_finished[..., None] & is_joined[words]] = -np.inf  # "cat" + "##er"
-        before, offered = self._said[:, :, None], words[..., None]
-        goes_on = offered == self._tokens[self._each, before]
-        said = np.where(goes_on, before + 1, offered == self._tokens[:, 0])
-        said = np.where(before == self._lengths, before, said)
-        finished = ((said == self._lengths) & (before < self._lengths)).any(-1).reshape(count, -1)
-        said, scores = said.reshape(count, -1, len(self._each)), options.reshape(count, -1)
+    def _why_unsayable(self, text: str) -> str:
+        for word in text.split():
+            if not all(map(self.vocabulary.containing, self.vocabulary.spell([word]))):
+                return f"the model does not know the required word {word!r}"
+        return f"the model cannot say the required {text!r}, or not without a banned word"
 
-        rows = np.arange(count)[:, None]
-        order = np.argsort(-scores, axis=1, kind="stable")
-        level = said.sum(-1)[rows, order]
-        rank = np.tril(level[:, :, None] == level[:, None], -1).sum(-1)  # within its level
-        turns = np.lexsort((-level, rank, np.isinf(scores[rows, order])))
-        chosen: NDArray[np.int64] = order[rows, turns[:, :beams]]
-        self._said, self._just_finished = said[rows, chosen], finished[rows, chosen]
-        return chosen
+
+def _holds(words: Sequence[str], phrase: Phrase) -> bool:
+    return f" {' '.join(phrase)} " in f" {' '.join(words)} "
+
+
+def _progress(phrase: Phrase, said: Sequence[str]) -> int:
+    if _holds(said, phrase):
+        return len(phrase)
+    return max((n for n in range(1, len(phrase)) if tuple(said[-n:]) == phrase[:n]), default=0)

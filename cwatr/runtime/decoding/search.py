@@ -1,45 +1,43 @@
 """Beam search over a batch of pictures. One beam is greedy decoding."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cwatr.runtime.decoding.constraints import Phrases, Progress, completes
-from cwatr.runtime.decoding.grammar import FREE, Grammar
+from cwatr.runtime.decoding.constraints import Constraints
+from cwatr.runtime.decoding.filters.articles import Articles
+from cwatr.runtime.decoding.filters.banned import Banned
+from cwatr.runtime.decoding.filters.base import Filter, Hypothesis, Scores, Tokens
+from cwatr.runtime.decoding.filters.bias import Bias
+from cwatr.runtime.decoding.filters.endings import Endings, PhraseStates
+from cwatr.runtime.decoding.filters.length import Length
+from cwatr.runtime.decoding.filters.people import People, maybe_people
+from cwatr.runtime.decoding.filters.repeats import Repeats, last_words
+from cwatr.runtime.decoding.filters.required import Required
 from cwatr.runtime.engines.backend import Run
-from cwatr.runtime.text.vocabulary import END, JOINED, START, Vocabulary
+from cwatr.runtime.text.vocabulary import END, START, Vocabulary
 
 DEFAULT_BEAMS, MAX_BEAMS = 2, 8
-_FAULT = 1e3  # finite, so that a beam with nothing else to say still goes on
 _BANNED = -1e5  # below what the step graph gives a word that breaks its rules
-
-
-@dataclass(frozen=True)
-class Hypothesis:
-    tokens: list[int]
-    log_prob: float  # the mean over its words and the end token, without any bias
 
 
 @dataclass(frozen=True)
 class Rules:
     beams: int = DEFAULT_BEAMS
     n_best: int = 1
-    longest: int | None = None  # tokens before the end
-    required: Phrases = ()
-    banned: Phrases = ()
-    shortest: int = 0
+    max_words: int | None = None
+    constraints: Constraints | None = None
+    exact_tokens: int | None = None  # the end included; for timing
 
 
 class Search:
     def __init__(self, vocabulary: Vocabulary, max_tokens: int) -> None:
-        self.max_tokens = max_tokens
-        self._is_content = np.ones(len(vocabulary.words), bool)
-        self._is_content[vocabulary.find(vocabulary.function_words)] = False
-        self._is_joined = np.array([word.startswith(JOINED) for word in vocabulary.words])
-        self._ends_phrase = ~self._is_content | [word.endswith("ing") for word in vocabulary.words]
-        self._grammar = Grammar(vocabulary)
+        self._vocabulary, self._max_tokens = vocabulary, max_tokens
+        self._phrase_states, self._last_word = PhraseStates(vocabulary), last_words(vocabulary)
+        self._maybe_people = maybe_people(vocabulary)
 
     def __call__(
         self, run: Run, count: int, rules: Rules, bias: NDArray[np.float32] | None = None
@@ -48,82 +46,115 @@ class Search:
 
         `bias` [count, words] is added to a word's log-probability; a bonus counts only once.
         """
-        beams, steps = rules.beams, min(self.max_tokens, (rules.longest or self.max_tokens) + 1)
-        rows = np.arange(count)[:, None]
-        bias = np.zeros((count, len(self._is_content)), np.float32) if bias is None else bias.copy()
-        bias[:, [phrase[0] for phrase in rules.banned if len(phrase) == 1]] = _BANNED
-        history = np.full((count, beams, steps + 1), START)
-        totals = np.full((count, beams), -np.inf, np.float32)
+        shape, pictures = (count, rules.beams), np.arange(count)[:, None]
+        bias = self._with_bans(bias, count, rules.constraints)
+        filters, required = self._filters(rules, shape, bias)
+        steps = self._steps(rules)
+        finished = _Finished(shape, steps, rules.n_best)
+        history = np.full((*shape, steps + 1), START)
+        totals = np.full(shape, -np.inf, np.float32)
         totals[:, 0] = 0  # the beams start alike, so one speaks for all
-        endings = np.full((count, steps, beams), -np.inf)  # the mean, had a beam ended there
-        histories = []
-        # Mending an article afterwards could break a rule that has one.
-        ruled = {token for phrase in (*rules.required, *rules.banned) for token in phrase}
-        mending = not self._grammar.has_article(ruled)
-        faults, states = self._grammar.faults(mending), np.full((count, beams), FREE)
-        progress = Progress(rules.required, count, beams) if rules.required else None
         inputs: dict[str, NDArray[Any]] = {
-            "tokens": np.full((count, beams), START, np.int64),
-            "parents": np.zeros((count, beams), np.int64),
-            "forced": np.full((count, beams), END, np.int64),
+            "tokens": np.full(shape, START, np.int64),
+            "parents": np.zeros(shape, np.int64),
+            "forced": np.full(shape, END, np.int64),
             "logit_bias": bias,
         }
         for length in range(1, steps + 1):
             inputs["position"] = np.array([length - 1], np.int64)
-            if progress:
-                inputs["forced"] = progress.wanted()
-            log_probs, words = run.step(inputs)
-            options = totals[..., None] + log_probs
-            options -= self._penalties(history[..., :length], words, bias, rules)
-            options[faults[states[..., None], words]] -= _FAULT
-            ends = words == END
-            if length > rules.shortest:
-                endings[:, length - 1] = np.where(ends[..., -1], options[..., -1] / length, -np.inf)
-            histories.append(history)
-            options[ends] = -np.inf
-            if progress:
-                chosen = progress.choose(options, words, self._is_joined)
-            else:
-                chosen = np.argsort(-options.reshape(count, -1), axis=1, kind="stable")[:, :beams]
-            parents, tokens = chosen // words.shape[2], words.reshape(count, -1)[rows, chosen]
-            totals, history = options.reshape(count, -1)[rows, chosen], history[rows, parents]
-            history[..., length] = tokens
-            states = self._grammar.next_state[states[rows, parents], tokens]
+            if required:
+                inputs["forced"] = required.forced()
+            log_probs, tokens = run.step(inputs)
+            scores, said = totals[..., None] + log_probs, history[..., :length]
+            for rule in filters:
+                rule.apply(said, tokens, scores)
+            ends = tokens == END
+            if length >= (rules.exact_tokens or 0):
+                # The forced candidate is END once a beam has all that is required.
+                finished.add(said, np.where(ends[..., -1], scores[..., -1], -np.inf))
+            scores[ends] = -np.inf
+            flat = scores.reshape(count, -1)
+            ranked = required.rank(flat) if required else (-flat).argsort(axis=1, kind="stable")
+            parents, columns = np.divmod(ranked[:, : rules.beams], tokens.shape[2])
+            kept = pictures, parents, columns
+            for rule in filters:
+                rule.advance(kept)
+            inputs = {"tokens": tokens[kept], "parents": parents}
+            totals, history = scores[kept], history[pictures, parents]
+            history[..., length] = inputs["tokens"]
             # A picture is done when no open beam is, so far, better than the captions it will give.
-            worst_kept = np.sort(endings.reshape(count, -1), axis=1)[:, -rules.n_best]
-            done = totals.max(axis=1) / length <= worst_kept
+            done = totals.max(axis=1) / length <= finished.worst_kept()
             if done.all():
                 break
             totals[done] = -np.inf
-            inputs = {"tokens": tokens, "parents": parents}
+        return [finished.best(picture, filters) for picture in range(count)]
 
-        def best_of(row: int) -> list[Hypothesis]:
-            found: dict[tuple[int, ...], float] = {}
-            for place in np.argsort(-endings[row].ravel(), kind="stable").tolist():
-                said, beam = divmod(place, beams)
-                mean = float(endings[row, said, beam])
-                if len(found) == rules.n_best or mean <= _BANNED / steps / 2:
-                    break
-                tokens = histories[said][row, beam, 1 : said + 1]
-                bonuses = bias[row, [*{*tokens.tolist()}]].clip(min=0).sum()
-                biases = float(bias[row, tokens].clip(max=0).sum() + bonuses) / (said + 1)
-                spelled = self._grammar.mended(tokens) if mending else tokens.tolist()
-                found.setdefault(tuple(spelled), min(0.0, mean - biases))
-            return [Hypothesis([*tokens], mean) for tokens, mean in found.items()]
+    def _filters(
+        self, rules: Rules, shape: tuple[int, int], bias: NDArray[np.float32]
+    ) -> tuple[list[Filter], Required | None]:
+        """In the order in which they mend: the bias is that of the tokens as they were said."""
+        vocabulary, constraints = self._vocabulary, rules.constraints
+        filters: list[Filter] = [
+            Bias(bias),
+            Repeats(vocabulary, self._last_word),
+            Endings(self._phrase_states, shape),
+            People(vocabulary, self._maybe_people, constraints),
+            Articles(vocabulary, constraints),
+        ]
+        length = Length(vocabulary.word_counts, rules.max_words or self._max_tokens - 1)
+        if vocabulary.has_pieces or vocabulary.has_phrases:  # or else the steps count the words
+            filters.append(length)
+        if constraints and constraints.banned_after:
+            filters.append(Banned(constraints))
+        if not (constraints and constraints.required):
+            return filters, None
+        required = Required(constraints, length, shape)
+        return [*filters, required], required
 
-        return [best_of(row) for row in range(count)]
+    def _steps(self, rules: Rules) -> int:
+        if rules.exact_tokens or not rules.max_words or self._vocabulary.has_pieces:
+            return rules.exact_tokens or self._max_tokens
+        return min(self._max_tokens, rules.max_words + 1)
 
-    def _penalties(
-        self, history: NDArray[Any], words: NDArray[Any], bias: NDArray[Any], rules: Rules
-    ) -> NDArray[Any]:
-        """For a repeated pair of words or a phrase's last word said again, and for a used bonus."""
-        same = history[..., None, 1:] == words[..., None]  # [count, beams, candidates, so far]
-        spent = history[..., :-1] == history[..., -1:]
-        spent[..., :-1] |= self._ends_phrase[history[..., 2:]]  # "a black bird on top of a bird"
-        repeats = (same & spent[..., None, :]).any(axis=-1) & self._is_content[words]
-        bonus = np.maximum(bias[np.arange(len(words))[:, None, None], words], 0)
-        penalties: NDArray[Any] = repeats * _FAULT + same.any(axis=-1) * bonus
-        for phrase in rules.banned:
-            if len(phrase) > 1:
-                penalties[completes(history, words, phrase)] = np.inf
-        return penalties
+    def _with_bans(
+        self, bias: NDArray[np.float32] | None, count: int, constraints: Constraints | None
+    ) -> NDArray[np.float32]:
+        if bias is None:
+            bias = np.zeros((count, len(self._vocabulary.words)), np.float32)
+        if constraints:
+            bias = bias.copy()
+            bias[:, constraints.banned_tokens] = _BANNED
+        return bias
+
+
+class _Finished:
+    """Each beam of each step as a caption that ends there, with its mean log-probability."""
+
+    def __init__(self, shape: tuple[int, int], steps: int, n_best: int) -> None:
+        self._means = np.full((shape[0], steps, shape[1]), -np.inf)
+        self._histories: dict[int, Tokens] = {}
+        self._n_best = n_best
+
+    def add(self, history: Tokens, totals: Scores) -> None:
+        length = history.shape[-1]
+        self._means[:, length - 1], self._histories[length - 1] = totals / length, history
+
+    def worst_kept(self) -> Scores:
+        means = self._means.reshape(len(self._means), -1)
+        return np.sort(means, axis=1)[:, -self._n_best]
+
+    def best(self, picture: int, filters: Sequence[Filter]) -> list[Hypothesis]:
+        means, found = self._means[picture], dict[tuple[int, ...], Hypothesis]()
+        steps, beams = means.shape
+        for index in np.argsort(-means.ravel(), kind="stable").tolist():
+            step, beam = divmod(index, beams)
+            mean = float(means[step, beam])
+            if len(found) == self._n_best or mean <= _BANNED / steps / 2:
+                break
+            tokens = self._histories[step][picture, beam, 1:].tolist()
+            hypothesis: Hypothesis | None = Hypothesis(tokens, mean)
+            for rule in filters:
+                hypothesis = hypothesis and rule.finish(picture, hypothesis)
+            if hypothesis:
+                found.setdefault(tuple(hypothesis.tokens), hypothesis)  # mending can make twins
+        return list(found.values())

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cwatr.runtime.decoding.search import Hypothesis
+from cwatr.runtime.decoding.filters.base import Hypothesis
 from cwatr.runtime.engines.backend import Tensors
 from cwatr.runtime.output.mentions import MIN_MENTION_SCORE, Grounding
 from cwatr.runtime.output.results import UNSURE, Caption, DetectedObject, Result

@@ -89,11 +89,13 @@ SPELLINGS = {
     "rides": "riding", "eats": "eating", "graze": "grazing", "jumps": "jumping",
     "plays": "playing", "holds": "holding", "swings": "swinging", "smiles": "smiling",
 }  # fmt: skip
-_ALSO_NOUNS = word_set("stand walk")  # "a fruit stand"
+_VERBS = {word for word, name in SPELLINGS.items() if GROUP_OF[name] == "action"}
+_AFTER_PHRASE = STOP_WORDS | (_VERBS - {"stand", "walk"}) | {"perched"}  # not "a fruit stand"
 # After an article these leave a phrase unfinished. "An orange" is whole.
 NEVER_NOUNS = frozenset(COLOURS) - {"orange"} | word_set(
     "gray wooden large big small tall huge tiny colorful striped empty old"
 )
+NOUNS_AFTER_THE = word_set("green")  # of a golf course or a village
 
 # What captions call COCO's classes, besides their own names.
 CLASS_SYNONYMS: dict[str, frozenset[str]] = {
@@ -192,8 +194,7 @@ def is_colour(word: str) -> bool:
 
 def ends_phrase(word: str) -> bool:
     """Whether the word comes after a noun phrase, not within it: "on", "riding", "sits"."""
-    acts = GROUP_OF.get(SPELLINGS.get(word, word)) == "action" and word not in _ALSO_NOUNS
-    return acts or word in STOP_WORDS or word.endswith("ing")
+    return word in _AFTER_PHRASE or (word.endswith("ing") and " " not in word)
 
 
 def is_person(label: str) -> bool:
