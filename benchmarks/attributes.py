@@ -20,7 +20,6 @@ from cwatr.data.sources import read_annotations
 from cwatr.models.model import Detections, Model
 from cwatr.models.regions import roi_pool
 from cwatr.models.store import from_checkpoint
-from cwatr.runtime.decoding.detail import DEFAULT_DETAIL
 from cwatr.runtime.decoding.search import Rules, Search
 from cwatr.runtime.decoding.word_bias import WordBias
 from cwatr.runtime.engines.backend import Tensors
@@ -30,6 +29,7 @@ from cwatr.runtime.store.bundle import Bundle
 from cwatr.runtime.store.checkpoint import Checkpoint
 from cwatr.runtime.store.registry import MODELS
 from cwatr.runtime.text.english import COLOURS, attribute_of, is_colour, is_person, split_words
+from cwatr.runtime.tuning import DEFAULT_DETAIL, Tuning
 
 SWAPS = ("red", "blue", "green", "yellow")
 
@@ -71,7 +71,7 @@ def colour_swaps(
 ) -> dict[str, float]:
     """Where a caption names a colour of its context, exchange that for another in the context."""
     names, search = bundle.vocabulary.attributes, Search(bundle.vocabulary, bundle.max_tokens)
-    bias = WordBias(bundle.vocabulary)
+    bias = WordBias(bundle.vocabulary, Tuning.of(bundle.manifest))
 
     def caption(perception: Tensors, swap: dict[str, str]) -> list[str]:
         order = [" ".join(swap.get(word, word) for word in name.split()) for name in names]

@@ -1,3 +1,4 @@
+import io
 import json
 import shutil
 import sys
@@ -39,6 +40,25 @@ def test_controls_reach_the_search(caption, photos):
     lines = caption(photos["cat"], "--detail", "plain", *controls)[1].splitlines()
     assert len(set(lines)) == 2
     assert all("sofa" in x and "cat" not in x and len(x) <= 7 for x in map(str.split, lines))
+
+
+def test_a_dash_is_standard_input(caption, captioner, photos, tmp_path, monkeypatch):
+    def piping(data, *arguments):
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(data)))
+        status, out, _ = caption("--json", *arguments)
+        return status, [*map(json.loads, out.splitlines())]
+
+    status, (_, cat) = piping(photos["cat"].read_bytes(), photos["coffee"], "-", "--draw", tmp_path)
+    assert (status, cat["source"], cat["text"]) == (0, "-", captioner.caption(photos["cat"]).text)
+    assert (tmp_path / "stdin.captioned.jpg").exists()
+    status, (empty,) = piping(b"", "-")
+    assert (status, empty["source"], "error" in empty) == (1, "-", True)
+    assert piping(b"", "-", "-") == (2, [])
+
+
+def test_an_unsure_caption_is_no_failure(caption, photos):
+    status, out, err = caption(photos["cat"], "--min-score", 1)
+    assert (status, out, "unsure" in err) == (0, "\n", True)
 
 
 def test_drawings_replace_no_file(caption, photos, tmp_path):

@@ -1,6 +1,8 @@
 """Detail, grounding, required and banned words, and frames that show nothing."""
 
 import io
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -9,14 +11,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageDraw, ImageFilter
 
-from cwatr import Captioner, DetectedObject, UsageError, draw
+from cwatr import Captioner, DetectedObject, ModelError, UsageError, draw
 from cwatr.evaluation.language import attribute_words
 from cwatr.runtime.decoding.word_bias import WordBias
 from cwatr.runtime.engines import cores
+from cwatr.runtime.options import Controls, resolve
 from cwatr.runtime.output.mentions import Grounding
 from cwatr.runtime.pictures.blank import why_blank
 from cwatr.runtime.pictures.reading import read_frame
+from cwatr.runtime.request import Request
+from cwatr.runtime.store.bundle import BUNDLE
 from cwatr.runtime.text.english import STOP_WORDS
+from cwatr.runtime.tuning import Tuning
 
 
 def test_rich_names_more_attributes_than_plain(captioner, photos):
@@ -39,7 +45,7 @@ def test_only_objects_without_a_box_are_doubted(bundle):
         "attribute_scores": np.zeros((1, 3, len(names.attributes))),
         "keyword_scores": np.zeros((1, len(names.keywords))),
     }
-    bias = WordBias(names)(perception, 1, "normal")[
+    bias = WordBias(names, Tuning())(perception, 1, "normal")[
         0, names.find("dog sofa beach kittens men".split())
     ]
     assert bias.tolist() == [0, 0, 0, -1.5, -3]
@@ -73,6 +79,7 @@ def test_required_banned_length_and_n_best(captioner, photos):
         ({"banned": ["..."]}, "takes words"),
         ({"detail": "verbose"}, "detail must be"),
         ({"n_best": 9}, "n_best"),
+        ({"required": "a black man"}, "a person's colour"),
         ({"min_score": float("nan")}, "min_score"),
     ],
 )
@@ -105,13 +112,57 @@ def test_phrases_take_the_boxes_that_fit_them(bundle):
         for i, (x, score, colour) in enumerate(found)
     ]
     text = "a man riding an orange and red taxi past two puppies a hot dog and a car"
-    mentions = Grounding(bundle.vocabulary)(text, objects, shown=4)
+    mentions = Grounding(bundle.vocabulary, 0.12)(text, objects, shown=4)
     assert [(m.text, m.box[0], m.objects) for m in mentions] == [
         ("a man", 4, []),
         ("an orange and red taxi", 1, [1]),
         ("two puppies", 2, [2, 3]),
         ("a car", 0, [0]),
     ]
+
+
+@pytest.mark.parametrize(
+    ("text", "label", "boxes"),
+    [
+        ("two wine glasses", "wine glass", [0, 1]),
+        ("three sheep", "sheep", [0, 1]),
+        ("a herd of sheep", "sheep", [0, 1]),
+        ("a white sheep", "sheep", [0]),
+        ("a pair of scissors", "scissors", [0]),
+        ("a bus stop", "bus", []),
+    ],
+)
+def test_a_plural_takes_every_box(bundle, text, label, boxes):
+    objects = [DetectedObject(label, score, (0, 0, 9, 9), []) for score in (0.9, 0.8)]
+    mentions = Grounding(bundle.vocabulary, 0.12)(text, objects, shown=2)
+    assert [index for mention in mentions for index in mention.objects] == boxes
+
+
+def test_a_ban_takes_in_an_irregular_plural(bundle):
+    request = Request.of(bundle, resolve(Controls, {"banned": "mouse"}))
+    assert "mice" in bundle.vocabulary.decode(request.rules.constraints.banned_tokens).split()
+
+
+@pytest.mark.parametrize("text", ["a brown baby bear", "a white pitcher of milk", "side by side"])
+def test_the_shipped_graph_allows_a_right_phrase(captioner, photos, text):
+    result = captioner.caption(photos["cat"], required=text)
+    assert text in result.text
+    assert result.score > 0  # a broken rule would leave none
+
+
+def test_a_manifest_tunes_its_model(bundle_copy, captioner, photos):
+    def tuned(**tuning):
+        BUNDLE.write(bundle_copy, manifest | {"tuning": tuning})
+        return Captioner.load(bundle_copy, device="cpu").caption(photos["motorcycle"])
+
+    manifest = {k: v for k, v in BUNDLE.read(bundle_copy).items() if k != "checksum"}
+    usual = captioner.caption(photos["motorcycle"])
+    assert tuned() == usual
+    assert "red" not in usual.text
+    other = tuned(min_tag_score=1.1, details={"normal": {"colour": [0, 9]}})
+    assert (other.tags, "red" in other.text, other.objects) == ([], True, usual.objects)
+    with pytest.raises(ModelError, match="tuning"):
+        tuned(from_a_later_version=1)
 
 
 @given(st.integers(0, 2**32), st.integers(0, 255), st.sampled_from([0, 2, 10, 80]), st.booleans())
@@ -196,6 +247,24 @@ def test_closing_lets_a_batch_finish(bundle, captioner, photos):
         results = closing.caption_each([photos["rocket"]] * 12)
         first = next(results)
     assert [first, *results] == [captioner.caption(photos["rocket"])] * 12
+
+
+FORKING = """
+import os, signal, sys
+from cwatr import Captioner
+captioner = Captioner.load(sys.argv[1], device="cpu", threads=2)
+expected = captioner.caption(sys.argv[2]).text
+if not os.fork():
+    signal.alarm(30)
+    texts = {result.text for result in captioner.caption_batch(sys.argv[2:] * 10)}
+    captioner.close()
+    sys.exit(texts != {expected})
+sys.exit(os.wait()[1] != 0 or captioner.caption(sys.argv[2]).text != expected)
+"""
+
+
+def test_a_forked_child_captions_and_exits(bundle, photos):
+    subprocess.run([sys.executable, "-c", FORKING, bundle.folder, photos["rocket"]], check=True)
 
 
 def test_a_closed_captioner_says_so(bundle, photos):

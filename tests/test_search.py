@@ -1,8 +1,15 @@
+from random import Random
+
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from cwatr import UsageError
+from cwatr.evaluation.language import dangles, repeats_phrase
+from cwatr.runtime.decoding.constraints import Constraints
 from cwatr.runtime.decoding.search import Rules, Search
+from cwatr.runtime.text.english import FUNCTION_WORDS
 from cwatr.runtime.text.vocabulary import END, SPECIAL_WORDS, START, Vocabulary
 
 WORDS = (*SPECIAL_WORDS, "a", "couch", "and", "lamp", "red", "old", "rug", "by", "tv")
@@ -136,7 +143,8 @@ def test_scores_are_true_and_neighbours_do_not_matter(seed, beams):
 )
 def test_every_caption_keeps_the_rules(seed, words, longest):
     required, banned = [words[:2], words[2:3]], [words[3:4], words[4:6]]
-    rules = Rules(8, 2, longest, required, banned)
+    texts = ([*map(VOCABULARY.decode, each)] for each in (required, banned))
+    rules = Rules(8, 2, longest, Constraints(VOCABULARY, *texts))
     for best in Search(VOCABULARY, LONGEST)(Bigrams(random_tables(seed)), 4, rules):
         assert best
         for found in best:
@@ -152,8 +160,9 @@ def test_word_pieces_are_joined_and_a_required_word_stays_whole():
     a, cat, er = pieces.find(["a", "cat", "##er"])
     counts = np.full((1, len(pieces.words), len(pieces.words)), 1e-9)
     counts[0, [START, a, cat, er, cat], [a, cat, er, END, END]] = 1, 1, 0.9, 1, 0.1
-    for required, expected in (((), "a cater"), ([[cat]], "a cat")):
-        (found,) = Search(pieces, LONGEST)(Bigrams(counts), 1, Rules(required=required))[0]
+    for required, expected in (((), "a cater"), (["cat"], "a cat")):
+        rules = Rules(constraints=Constraints(pieces, required))
+        (found,) = Search(pieces, LONGEST)(Bigrams(counts), 1, rules)[0]
         assert pieces.decode(found.tokens) == expected
 
 
@@ -164,9 +173,146 @@ def test_an_article_is_mended_without_breaking_a_ban_or_repeating_a_caption():
     before, after = [START, START, a, a, an, orange, red, bus], [a, an, orange, red, orange, bus]
     counts[0, before, [*after, bus, END]] = 0.7, 0.3, 0.6, 0.4, 1, 1, 1, 1
 
-    def texts(**rules):
-        (found,) = Search(vocabulary, LONGEST)(Bigrams(counts), 1, Rules(3, **rules))
+    def texts(n_best=1, banned=()):
+        rules = Rules(3, n_best, constraints=Constraints(vocabulary, banned=banned))
+        (found,) = Search(vocabulary, LONGEST)(Bigrams(counts), 1, rules)
         return [vocabulary.decode(each.tokens) for each in found]
 
     assert texts(n_best=2) == ["an orange bus", "a red bus"]
-    assert texts(banned=[[an, orange]]) == texts(banned=[[an]]) == ["a red bus"]
+    assert texts(banned=["an orange"]) == texts(banned=["an"]) == ["a red bus"]
+
+
+class Sentences:
+    """A run that wants to say its sentences, the earlier ones more. "_" joins a phrase token."""
+
+    def __init__(self, *texts, mass_nouns=()):
+        said = [[word.replace("_", " ") for word in text.split()] for text in texts]
+        words = tuple(dict.fromkeys([*SPECIAL_WORDS, *(x for each in said for x in each), "an"]))
+        function_words = tuple(FUNCTION_WORDS.intersection(words))
+        self.vocabulary = Vocabulary(words, function_words, (), (), (), (), mass_nouns)
+        self.paths = [[START, *self.vocabulary.find(each), END] for each in said]
+
+    def step(self, inputs):
+        if inputs["position"] == 0:
+            self.inputs, self.histories = {}, [[]]
+        self.inputs |= inputs
+        pairs = zip(inputs["parents"][0], inputs["tokens"][0], strict=True)
+        self.histories = [[*self.histories[parent], token] for parent, token in pairs]
+        shares = np.full((len(self.histories), len(self.vocabulary.words)), 1e-9)
+        for row, history in zip(shares, self.histories, strict=True):
+            for rank, path in enumerate(self.paths):
+                if path[: len(history)] == history and len(path) > len(history):
+                    row[path[len(history)]] += 0.2**rank
+        log_probs = np.log(shares / shares.sum(-1, keepdims=True))[None] + self.inputs["logit_bias"]
+        log_probs[..., [0, 1, 3, 4]] = -1e4
+        log_probs[..., END] -= 1e4 * (inputs["position"] < 2)  # as after "a" in the step graph
+        best = np.argsort(-log_probs, kind="stable")[..., :6]
+        tokens = np.concatenate([best, self.inputs["forced"][..., None]], -1)
+        return np.take_along_axis(log_probs, tokens, -1), tokens
+
+    def best(self, beams=2, max_words=None, **phrases):
+        constraints = Constraints(self.vocabulary, **phrases) if phrases else None
+        (found,) = Search(self.vocabulary, 21)(self, 1, Rules(beams, 1, max_words, constraints))[0]
+        self.log_prob = found.log_prob
+        return self.vocabulary.decode(found.tokens)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "two zebras standing side by side",
+        "a red bus and a blue bus",
+        "a red fire hydrant and a blue fire hydrant",
+        "a black and white cat on a black couch",
+        "an orange and white cat on an orange couch",
+        "a man playing tennis on a tennis court",
+        "a man talking to another man",
+        "a cat sitting on a couch and a dog sitting on a rug",
+        "a brown baby bear",
+        "a white pitcher of milk",
+        "a ball on the green",
+    ],
+)
+def test_right_sentences_can_be_said_at_no_cost(text):
+    run = Sentences(text)
+    assert (run.best(beams=1), run.best()) == (text, text)
+    assert run.log_prob == pytest.approx(0, abs=1e-4)
+    assert not repeats_phrase(text.split())
+    assert not dangles(text.split())
+
+
+@pytest.mark.parametrize(
+    ("wrong", "right"),
+    [
+        ("a red bus and a red bus", "a red bus and a car"),
+        ("a couch and a red couch", "a couch and a red lamp"),
+        ("a black bird on top of a bird", "a black bird on top of a pole"),
+        ("a brown teddy bear with a teddy bear", "a brown teddy bear with a bow"),
+        ("a red red bus", "a red city bus"),
+        ("a man standing in a room standing by it", "a man standing in a room"),
+        ("a tennis_racket and a racket", "a tennis_racket and a ball"),
+        ("a table with a green", "a table with a green vase"),
+        ("a black baby sleeping", "a small baby sleeping"),
+        ("a white pitcher throwing", "a white pitcher of milk"),
+    ],
+)
+def test_wrong_sentences_lose(wrong, right):
+    assert Sentences(wrong, right).best() == right.replace("_", " ")
+
+
+def test_a_person_loses_a_colour_even_if_nothing_else_can_be_said():
+    assert Sentences("a black baby").best(beams=1) == "a baby"
+    assert Sentences("an indian restaurant worker").best() == "a restaurant worker"
+
+
+@pytest.mark.parametrize("banned", ["sea", "lion", "sea lion", "a sea", "lion on", "lion on a big"])
+def test_a_ban_sees_through_phrase_tokens(banned):
+    run = Sentences("a sea_lion on a big_rock", "a seal on a big_rock")
+    assert run.best(banned=["seal on", "lion a", "a big rock face"]) == "a sea lion on a big rock"
+    assert run.best(banned=[banned]) == "a seal on a big rock"
+
+
+@pytest.mark.parametrize("required", ["lion", "sea lion", "a sea", "sea lion on"])
+def test_a_phrase_token_meets_a_requirement(required):
+    run = Sentences("a seal on a rock", "a sea_lion on a rock")
+    assert run.best(8, required=[required]) == "a sea lion on a rock"
+
+
+def test_a_requirement_that_no_tokens_meet_is_refused():
+    run = Sentences("a sea_lion on a rock")
+    for phrases in ({"required": ["a lion"]}, {"required": ["lion"], "banned": ["sea"]}):
+        with pytest.raises(UsageError, match="cannot say"):
+            run.best(**phrases)
+
+
+def test_the_limit_counts_words():
+    run = Sentences("a page_of_text", "a page")
+    assert (run.best(max_words=4), run.best(max_words=3)) == ("a page of text", "a page")
+    assert Sentences("a sc ##oo ##ter").best(max_words=2) == "a scooter"
+
+
+@given(st.integers(0, 2**32), st.integers(3, 7))
+def test_rules_hold_word_by_word_among_phrase_tokens(seed, max_words):
+    tokens = ("sea", "lion", "sea lion", "lion cub", "red sea", "red", "cub", "page of text", "of")
+    vocabulary, random = Vocabulary((*SPECIAL_WORDS, *tokens), (), (), (), ()), Random(seed)
+    required = random.choice(["sea lion", "text", "red sea lion", "cub of"])
+    banned = random.choice(["lion cub", "lion page", "text red", "sea sea"])
+    rules = Rules(8, 3, max_words, Constraints(vocabulary, [required], [banned]))
+    for best in Search(vocabulary, LONGEST)(Bigrams(random_tables(seed)), 4, rules):
+        assert best
+        for text in (f" {vocabulary.decode(found.tokens)} " for found in best):
+            assert (f" {required} " in text, f" {banned} " in text) == (True, False)
+            assert len(text.split()) <= max_words
+
+
+@pytest.mark.parametrize(
+    ("said", "expected"),
+    [
+        ("a ice_axe and a sea_otter", "an ice axe and a sea otter"),
+        ("a plate of a spaghetti", "a plate of spaghetti"),
+        ("a red pliers on a table", "red pliers on a table"),
+        ("an olive_oil in a spaghetti dish", "olive oil in a spaghetti dish"),
+    ],
+)
+def test_articles_fit_phrase_tokens_and_mass_nouns(said, expected):
+    assert Sentences(said, mass_nouns=("spaghetti", "pliers", "olive oil")).best() == expected

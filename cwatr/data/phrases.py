@@ -67,7 +67,8 @@ def mentions(words: Sequence[str], nouns: Nouns) -> dict[str, set[str]]:
     """The classes that a caption names, with the attributes of each one's first mention."""
     found: dict[str, set[str]] = {}
     for name, start, end in nouns.spans(words):
-        if (label := nouns.class_of.get(name)) and label not in found:
+        label = nouns.class_of.get(name)
+        if label and label not in found and not nouns.names_other_thing(words, name, start, end):
             found[label] = described(words, start, end, is_person(label))
     return found
 

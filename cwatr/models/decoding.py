@@ -1,6 +1,6 @@
 """What both decoders share: the step graph, and the rules on which word may follow which."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import torch
 import torch.nn.functional as F
@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from cwatr.models.context import Context
 from cwatr.models.layers import HIDDEN
 from cwatr.runtime.text import english
+from cwatr.runtime.text.people import NOT_A_PERSON_BEFORE, labels_person, names_person
 from cwatr.runtime.text.vocabulary import END, MASK, PAD, SPECIAL_WORDS, START, UNKNOWN, Vocabulary
 
 CANDIDATES = 12  # words per beam that leave a step
@@ -61,11 +62,24 @@ class WordDecoder(nn.Module):
 
 def _grammar(vocabulary: Vocabulary) -> tuple[Tensor, Tensor]:
     """Each word's kind [words], and for each kind a bias on the next word [kinds, words]."""
-    colours = [word for word in vocabulary.words if english.is_colour(word)]
-    rules = [
-        (colours, english.PEOPLE | english.PERSON_MODIFIERS),
+    tokens = [token.split() for token in vocabulary.words]
+    never_after_colour = [
+        " ".join(words)
+        for words in tokens
+        if " ".join(words) not in NOT_A_PERSON_BEFORE  # the search looks at the next word
+        and (
+            names_person(words)
+            or words[-1] in english.PEOPLE
+            or words[0] in english.PERSON_MODIFIERS
+        )
+    ]
+    rules: list[tuple[Iterable[str], Iterable[str]]] = [
+        ([" ".join(words) for words in tokens if english.is_colour(words[-1])], never_after_colour),
         (english.NEVER_LAST | {SPECIAL_WORDS[START]}, {SPECIAL_WORDS[END]}),
     ]
+    if vocabulary.find(english.ORIGIN_WORDS):  # "an american flag", never "an american man"
+        not_things = [" ".join(words) for words in tokens if labels_person("american", words)]
+        rules.append((english.ORIGIN_WORDS, not_things))
     kinds = torch.zeros(len(vocabulary.words), dtype=torch.long)
     bias = torch.zeros(1 + len(rules), len(vocabulary.words))
     for kind, (words, banned) in enumerate(rules, start=1):

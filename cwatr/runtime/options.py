@@ -10,12 +10,12 @@ from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Annotated, Any, TypedDict, TypeVar, cast, get_type_hints
 
-from cwatr.runtime.decoding.detail import DEFAULT_DETAIL, DETAILS
 from cwatr.runtime.decoding.search import MAX_BEAMS
 from cwatr.runtime.engines.devices import DEVICES, PRECISIONS
 from cwatr.runtime.errors import UsageError
 from cwatr.runtime.output.results import MIN_OBJECT_SCORE
 from cwatr.runtime.text.english import split_words
+from cwatr.runtime.tuning import DEFAULT_DETAIL, DETAILS
 
 Model = str | os.PathLike[str] | None
 Words = Iterable[str] | str | None

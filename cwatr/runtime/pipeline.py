@@ -4,6 +4,7 @@
 in their own ways, get this object from `captioner.pipeline_of`.
 """
 
+import os
 from collections.abc import Sequence
 
 import numpy as np
@@ -19,14 +20,18 @@ from cwatr.runtime.pictures.blank import why_blank, with_contrast
 from cwatr.runtime.pictures.reading import Frame
 from cwatr.runtime.request import Request
 from cwatr.runtime.store.bundle import Bundle
+from cwatr.runtime.tuning import Tuning
 
 
 class Pipeline:
     def __init__(self, bundle: Bundle, backend: Backend, defaults: Controls) -> None:
         self.bundle, self.backend, self._defaults = bundle, backend, defaults
+        self._process = os.getpid()
         self._default_request = Request.of(bundle, defaults)
         self._search = Search(bundle.vocabulary, bundle.max_tokens)
-        self._bias, self._builder = WordBias(bundle.vocabulary), ResultBuilder(bundle.vocabulary)
+        tuning = Tuning.of(bundle.manifest)
+        self._bias = WordBias(bundle.vocabulary, tuning)
+        self._builder = ResultBuilder(bundle.vocabulary, tuning)
 
     def request(self, controls: Controls | None = None) -> Request:
         """Check the controls once, for any number of runs."""
@@ -43,6 +48,8 @@ class Pipeline:
         overlapped: bool = False,
     ) -> list[Result]:
         """For `backend.batch_size` frames at most. `overlapped` says that others run beside it."""
+        if os.getpid() != self._process:
+            self.backend, self._process = self.backend.after_fork(), os.getpid()
         backend = self.backend.for_throughput() if overlapped else self.backend
         reasons = [why_blank(frame.pixels, frame.size) for frame in frames]
         scenes = [frame for frame, reason in zip(frames, reasons, strict=True) if not reason]
@@ -60,8 +67,7 @@ class Pipeline:
         pixels, count = np.stack([with_contrast(frame.pixels) for frame in frames]), len(frames)
         timer("preprocess")
         with backend.run(pixels, request.rules.beams, timer) as run:
-            outputs = run.perception
-            perception = {name: outputs[name] for name in PERCEPTION_OUTPUTS if name in outputs}
+            perception = {name: run.perception[name] for name in PERCEPTION_OUTPUTS}
             hypotheses: Sequence[Sequence[Hypothesis]] = [()] * count
             if not request.objects_only:
                 bias = self._bias(perception, count, request.detail)

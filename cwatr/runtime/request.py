@@ -8,7 +8,7 @@ from cwatr.runtime.decoding.constraints import Constraints
 from cwatr.runtime.decoding.search import MAX_BEAMS, Rules
 from cwatr.runtime.errors import UsageError
 from cwatr.runtime.store.bundle import Bundle
-from cwatr.runtime.text.english import forms_of
+from cwatr.runtime.text.inflection import forms_of
 from cwatr.runtime.text.people import labels_person
 from cwatr.runtime.text.vocabulary import Vocabulary
 

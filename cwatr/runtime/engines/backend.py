@@ -37,7 +37,7 @@ class Run(Protocol):
 
     @property
     def perception(self) -> Tensors:
-        """The `PERCEPTION_OUTPUTS` tensors that the bundle has."""
+        """The `PERCEPTION_OUTPUTS` tensors."""
 
     def step(self, inputs: Tensors) -> tuple[NDArray[Any], NDArray[Any]]:
         """The `STEP_OUTPUTS`. An input that is left out keeps its last value."""
@@ -55,3 +55,6 @@ class Backend(Protocol):
 
     def for_throughput(self) -> "Backend":
         """The backend that gets through many pictures fastest when runs overlap."""
+
+    def after_fork(self) -> "Backend":
+        """One that works in a forked child, which has none of its parent's threads."""

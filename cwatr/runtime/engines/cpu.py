@@ -1,10 +1,13 @@
 """The CPU backend, on ONNX Runtime."""
 
+import ctypes
+import os
 import threading
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
+from weakref import WeakSet
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,10 +15,14 @@ from numpy.typing import NDArray
 from cwatr.runtime.engines.backend import NEXT, PERCEPTION_GRAPHS, StageTimer, Tensors, untimed
 from cwatr.runtime.engines.sessions import cpu_session
 
+_threaded: "WeakSet[CpuGraph]" = WeakSet()
+
 
 class CpuGraph:
     def __init__(self, graph: Path | bytes, threads: int) -> None:
         self._session = cpu_session(graph, threads)
+        if threads > 1:
+            _threaded.add(self)
         self.inputs = [value.name for value in self._session.get_inputs()]
         self.outputs = [value.name for value in self._session.get_outputs()]
         self._stored_as = [name.removeprefix(NEXT) for name in self.outputs]
@@ -76,3 +83,17 @@ class CpuBackend:
         with self._loading:
             self._single_threaded = self._single_threaded or CpuBackend(self._files, 1)
             return self._single_threaded
+
+    def after_fork(self) -> "CpuBackend":
+        """New sessions, with one thread: children come in numbers, and share the cores."""
+        return CpuBackend(self._files, 1)
+
+
+def _keep_sessions() -> None:
+    """In a forked child. Freeing a session there would wait for ever on its parent's threads."""
+    for graph in _threaded:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(graph))  # so not even at exit
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_keep_sessions)

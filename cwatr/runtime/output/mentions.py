@@ -9,11 +9,10 @@ from cwatr.runtime.text.english import attribute_of, split_words
 from cwatr.runtime.text.nouns import Nouns
 from cwatr.runtime.text.vocabulary import Vocabulary
 
-MIN_MENTION_SCORE = 0.12  # the caption is a second witness, so a fainter box will do
-
 
 class Grounding:
-    def __init__(self, vocabulary: Vocabulary) -> None:
+    def __init__(self, vocabulary: Vocabulary, min_score: float) -> None:
+        self._min_score = min_score
         names = (word for label in vocabulary.classes for word in split_words(label))
         self._nouns = Nouns(vocabulary.classes, [*vocabulary.words, *names], english.LOOSE_SYNONYMS)
 
@@ -21,7 +20,7 @@ class Grounding:
         """The result shows the first `shown` of `objects`. A phrase with no box is left out."""
         words = text.split()
         offsets = [0, *accumulate(len(word) + 1 for word in words)]
-        free = [index for index, found in enumerate(objects) if found.score > MIN_MENTION_SCORE]
+        free = [index for index, found in enumerate(objects) if found.score > self._min_score]
         mentions, previous = [], 0
         for label, noun, end in self._nouns.objects(words):
             start, previous = _phrase_start(words, noun, previous), end
@@ -30,12 +29,12 @@ class Grounding:
                 continue
             best = max(fitting, key=lambda index: _fit(objects[index], said))
             linked = [best]
-            if self._nouns.singular(words[end - 1]) != words[end - 1]:
+            if self._nouns.is_plural(words[start:end]):
                 linked += [index for index in fitting if index != best and index < shown]
             free = [index for index in free if index not in linked]
             span = offsets[start], offsets[end] - 1
-            places = [index for index in linked if index < shown]
-            mentions.append(Mention(text[slice(*span)], *span, label, objects[best].box, places))
+            indices = [index for index in linked if index < shown]
+            mentions.append(Mention(text[slice(*span)], *span, label, objects[best].box, indices))
         return mentions
 
 

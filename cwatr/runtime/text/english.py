@@ -152,11 +152,16 @@ LOOSE_SYNONYMS = CLASS_SYNONYMS | {
 ALSO_MODIFIERS = word_set(
     "baby adult mother male female passenger orange computer laptop pizza cake"
 )
+# After an object's name these make a name for something else: "a bus stop" is no bus.
+OTHER_THINGS = word_set(
+    """stop station depot terminal platform lane route track yard tunnel bridge ticket dock
+    ramp hangar rack path trail helmet lot park shop store stand stall factory dealership show race
+    box case cover bag holder wrapper cutter pan tray peel tree juice sauce bed bowl dish food toy
+    collar leash house cage feeder bath nest pen enclosure exhibit trailer carriage paper brush pad
+    charger remote magnet mitt cloth lamp costume driver conductor"""
+)
+ALSO_VERBS = word_set("stop stand park race dock cover show brush")
 COMPOUND_NOUNS = ("living room", "dining room", "parking lot", "video game", "ice cream")
-IRREGULAR_PLURALS = {
-    "men": "man", "women": "woman", "children": "child", "people": "person", "knives": "knife",
-    "shelves": "shelf", "leaves": "leaf", "feet": "foot", "teeth": "tooth",
-}  # fmt: skip
 ONLY_PLURAL = word_set("skis glasses fries shorts woods greens scissors pants jeans")
 # Words that pass for nouns in captions, yet name nothing in a picture.
 NOT_TAGS = word_set(
@@ -175,17 +180,6 @@ NOT_TAGS = word_set(
 def attribute_of(word: str) -> str | None:
     name = SPELLINGS.get(word, word)
     return name if name in GROUP_OF else None
-
-
-def forms_of(word: str) -> set[str]:
-    """The word with what may be its plural, its possessive and its other spellings."""
-    plurals = {plural for plural, singular in IRREGULAR_PLURALS.items() if singular == word}
-    plurals.add(word + ("es" if word.endswith(("s", "x", "ch", "sh", "to")) else "s"))
-    plurals |= (
-        {word[:-1] + "ies"} if word.endswith("y") else {word + "s"} if word[-1] == "o" else set()
-    )
-    spellings = {"grey", "gray"} if word in ("grey", "gray") else {word}
-    return {f"{word}'s", *plurals, *spellings}
 
 
 def is_colour(word: str) -> bool:

@@ -4,6 +4,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from cwatr.runtime.text import english
 from cwatr.runtime.text.english import split_words
+from cwatr.runtime.text.inflection import plurals_of, singular_of
+
+_ONE = ("a", "an", "one", "this")
 
 
 class Nouns:
@@ -15,33 +18,34 @@ class Nouns:
         known_words: Iterable[str],
         synonyms: Mapping[str, Iterable[str]] = english.CLASS_SYNONYMS,
     ) -> None:
-        self.known = frozenset(known_words)
         names = {" ".join(split_words(label)): label for label in classes}
         self.class_of = {word: names[name] for name in names for word in synonyms.get(name, ())}
         self.class_of |= names
+        self.known = {*known_words, *self.class_of}
         self.compounds = {name for name in (*self.class_of, *english.COMPOUND_NOUNS) if " " in name}
         self._longest = max(name.count(" ") + 1 for name in self.compounds)
 
     def singular(self, word: str) -> str:
-        if word in english.IRREGULAR_PLURALS:
-            return english.IRREGULAR_PLURALS[word]
-        if word.endswith("ss") or word in english.ONLY_PLURAL:
-            return word
-        endings = [("s", ""), ("ies", "y"), ("es", "")]
-        if word.endswith(("ches", "shes", "sses", "xes", "uses")):
-            endings.reverse()
-        stems = (word[: -len(old)] + new for old, new in endings if word.endswith(old))
-        return next((stem for stem in stems if len(stem) > 2 and stem in self.known), word)
+        return word if word in english.ONLY_PLURAL else singular_of(word, self.known)
+
+    def is_plural(self, phrase: Sequence[str]) -> bool:
+        """Of a noun phrase with its determiner: "two wine glasses", "three sheep", "the men"."""
+        *_, (name, start, end) = self.spans(phrase)
+        if name != " ".join(phrase[start:end]):
+            return True
+        is_own_plural = name in plurals_of(name) and name not in english.ONLY_PLURAL
+        return is_own_plural and phrase[0] not in _ONE
 
     def spans(self, words: Sequence[str]) -> Iterator[tuple[str, int, int]]:
         """Each word or compound in the singular, with its start and end."""
-        singular = [*map(self.singular, words)]
         start = 0
         while start < len(words):
-            name, end = singular[start], start + 1
+            name, end = self.singular(words[start]), start + 1
             for last in range(start + 1, min(start + self._longest, len(words))):
-                if (joined := " ".join([*words[start:last], singular[last]])) in self.compounds:
-                    name, end = joined, last + 1
+                # "glasses" alone is no glass, but "wine glasses" are.
+                for noun in (words[last], singular_of(words[last], self.known)):
+                    if (joined := " ".join([*words[start:last], noun])) in self.compounds:
+                        name, end = joined, last + 1
             yield name, start, end
             start = end
 
@@ -51,8 +55,22 @@ class Nouns:
         starts = {start for _, start, _ in spans}
         for name, start, end in spans:
             modifies = end in starts and name in english.ALSO_MODIFIERS
-            if not (modifies or _pairs_colours(words[start : start + 3])):
+            modifies |= _pairs_colours(words[start : start + 3])
+            if not (modifies or self.names_other_thing(words, name, start, end)):
                 yield self.class_of[name], start, end
+
+    def names_other_thing(self, words: Sequence[str], name: str, start: int, end: int) -> bool:
+        """As in "a bus stop" and "train tracks", but not in "a bus stops" or "buses stop"."""
+        if end == len(words) or self.is_plural(words[max(0, start - 1) : end]):
+            return False
+        if english.is_person(self.class_of[name]) and name not in english.ALSO_MODIFIERS:
+            return False  # "a man and a woman stand"
+        head = singular_of(words[end], english.OTHER_THINGS)
+        if head == words[end]:
+            is_verb = head in english.ALSO_VERBS and "and" in words[max(0, start - 3) : start]
+            return head in english.OTHER_THINGS and not is_verb  # "a cow and a horse stand"
+        # With an "s" it may as well be a verb: "a dog stands", "the bus stops".
+        return head not in english.ALSO_VERBS
 
 
 def _pairs_colours(words: Sequence[str]) -> bool:

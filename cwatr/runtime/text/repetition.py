@@ -19,7 +19,7 @@ class Repeat(Enum):
 
 
 def repeat_of(said: Sequence[str]) -> Repeat | None:
-    """Judge the last token. A noun may come again with a new modifier: "a bus and a blue bus"."""
+    """Judge the last token. A modifier can set a noun apart: "a red bus and a blue bus"."""
     now, word = len(said) - 1, said[-1].rpartition(" ")[2]
     earlier = [i for i in range(now) if said[i].rpartition(" ")[2] == word]
     if not earlier:
@@ -33,7 +33,10 @@ def repeat_of(said: Sequence[str]) -> Repeat | None:
     for then in earlier:
         if not follows_noun(said[then + 1]) or _joins_colours(said, then + 1):
             continue  # it was a modifier there
-        new = _modifiers(said, now) - _modifiers(said, then)
+        old = _modifiers(said, then)
+        new = _modifiers(said, now) - old
+        if not any(map(is_colour, old)):  # "a couch and a red couch" is the same couch
+            new = {each for each in new if not is_colour(each)}
         if is_verb and _NEW_CLAUSE.isdisjoint(said[then:]):  # the noun before it is no subject
             new = set(filter(attribute_of, new))  # "a tall building by a small building"
         if not new:

@@ -118,6 +118,11 @@ class GpuBackend:
         self._plans: dict[tuple[int, int], Plan] = {}
         self._lock = threading.Lock()  # a plan's buffers serve one run at a time
 
+    def after_fork(self) -> "GpuBackend":
+        raise DeviceError(
+            "CUDA does not survive a fork: start the process with 'spawn', and load the model there"
+        )
+
     def for_throughput(self) -> "GpuBackend":
         return self
 
