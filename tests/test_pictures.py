@@ -246,6 +246,13 @@ def test_deep_colour_keeps_every_level(cup, layout, bits):
         np.testing.assert_array_equal(pixels_of(DEEP[layout](values)), cup)
 
 
+@pytest.mark.parametrize("layout", ["tiff", "png"])
+def test_a_deep_file_that_the_caller_opened(cup, layout, tmp_path):
+    (tmp_path / "deep").write_bytes(DEEP[layout](cup.astype(np.uint16) << 2))
+    with Image.open(tmp_path / "deep") as image:
+        assert error_of(image, cup) == 0
+
+
 @pytest.mark.parametrize("layout", ["tiff", "tiled", "png", "ppm"])
 def test_a_cut_deep_file_is_an_error(cup, layout):
     data = DEEP[layout](cup.astype(np.uint16) << 4)
@@ -309,8 +316,9 @@ def hdr_file(format_, signal, transfer):
         chunk = png_chunk(b"cICP", bytes([9, transfer, 0, 1]))
         return with_chunk(imagecodecs.png_encode(values), chunk)
     if format_ == "AVIF":
-        options = {"bitspersample": 10, "primaries": 9, "transfer": transfer, "matrix": 9}
-        return imagecodecs.avif_encode(values >> 6, 95, speed=10, **options)
+        data = imagecodecs.avif_encode(values >> 6, 95, speed=10, bitspersample=10)
+        start = data.index(b"colrnclx") + 8
+        return data[:start] + struct.pack(">HH", 9, transfer) + data[start + 4 :]
     codes = {"color_primaries": 9, "transfer_characteristics": transfer, "matrix_coefficients": 9}
     heif = pillow_heif.from_bytes("RGB;16", values.shape[1::-1], values.tobytes())
     heif.save(file := io.BytesIO(), quality=-1, chroma=444, **codes)

@@ -4,7 +4,7 @@ from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, TiffImagePlugin
+from PIL import ExifTags, Image, ImageFile, TiffImagePlugin
 
 from cwatr.runtime.pictures.colour import is_hdr
 from cwatr.runtime.pictures.damage import without_metadata
@@ -45,17 +45,27 @@ def deep_tiff(stream: IO[bytes]) -> Image.Image | None:
     exif = Image.Exif()
     exif[_Tag.Orientation] = tags.get(_Tag.Orientation, 1)
     info = {"exif": exif.tobytes(), "icc_profile": tags.get(_Tag.InterColorProfile)}
-    return _image(values, info, inverted=kind == _WHITE_IS_ZERO, premultiplied=extra == 1)
+    return _image(
+        values, info, inverted=kind == _WHITE_IS_ZERO, premultiplied=extra == _PREMULTIPLIED
+    )
 
 
-def deep_colour(image: Image.Image, stream: IO[bytes]) -> Image.Image | None:
+def would_be_cut(image: Image.Image) -> bool:
+    """Whether this is a first frame, still to be loaded, that has 16 bits for each colour."""
+    tiles = getattr(image, "tile", None)
+    return bool(
+        image.mode in ("RGB", "RGBA") and tiles and ";16" in str(tiles[0]) and not image.tell()
+    )
+
+
+def deep_colour(image: ImageFile.ImageFile, stream: IO[bytes]) -> Image.Image | None:
     """None unless `image`, just opened from `stream`, has colour of more than 8 bits."""
     if image.format not in ("PNG", "PPM", "JPEG2000") or image.mode not in ("RGB", "RGBA"):
         return None
-    codec, _, offset, arguments = getattr(image, "tile")[0]  # noqa: B009
-    if image.format == "PNG" and ";16" in str(arguments):
+    codec, _, offset, arguments = image.tile[0]
+    if image.format == "PNG" and would_be_cut(image):
         values = _decoded("png", without_metadata(read_all(stream)))
-    elif codec == "ppm" and arguments[-1] > 255:
+    elif codec == "ppm" and isinstance(arguments, tuple) and arguments[-1] > 255:
         count = image.width * image.height * 3
         values = np.frombuffer(read_all(stream), ">u2", count, offset).reshape(image.height, -1, 3)
     elif image.format == "JPEG2000" and _jpeg2000_bits(data := read_all(stream)) > 8:

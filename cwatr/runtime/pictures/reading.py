@@ -13,6 +13,7 @@ from cwatr.runtime.errors import PictureError
 from cwatr.runtime.pictures.alpha import flattened
 from cwatr.runtime.pictures.arrays import from_array
 from cwatr.runtime.pictures.colour import conversion_of
+from cwatr.runtime.pictures.deep import would_be_cut
 from cwatr.runtime.pictures.depth import to_8_bits
 from cwatr.runtime.pictures.files import FORMATS, Sized, read_file
 from cwatr.runtime.pictures.limits import TOO_LARGE, RefusedError, load
@@ -68,6 +69,9 @@ def _rgb(image: Image.Image) -> Image.Image:
 
 def _read(picture: Picture, at_least: int | None) -> Sized:
     """Grey stays grey, which is a quarter of the bytes to turn and resize."""
+    if isinstance(picture, Image.Image) and would_be_cut(picture):
+        path = path_of(picture)
+        picture = path if path and os.path.isfile(path) else picture
     try:
         if isinstance(picture, np.ndarray | Image.Image):
             image = from_array(picture) if isinstance(picture, np.ndarray) else picture
