@@ -10,12 +10,12 @@ from pycocoevalcap.cider.cider import Cider as TheirCider
 from pycocoevalcap.rouge.rouge import Rouge
 
 from cwatr.data.samples import Instance, Region, Sample
-from cwatr.data.sources import read_annotations
+from cwatr.data.sources import read_annotations, read_results
 from cwatr.evaluation.captions import Cider, bleu, rouge_l
 from cwatr.evaluation.chair import Chair
 from cwatr.evaluation.java import java_scores
 from cwatr.evaluation.language import dangles, repeats_phrase
-from cwatr.evaluation.report import score
+from cwatr.evaluation.report import paired, score
 from cwatr.runtime.errors import DataError
 from tests.shapes import write_shapes
 
@@ -97,6 +97,77 @@ def test_a_bad_annotation_is_named(files, change, cause):
     files[1].write_text(json.dumps(content))
     with pytest.raises(DataError, match=rf"instances\.json: annotations\[2\]: .*{cause}"):
         read_annotations(files)
+
+
+TEXTS = {"1.jpg": "an orange cat", "2.jpg": "a cup of coffee"}
+NUMBERED = {  # the ids are not the numbers in the names
+    "numbered.json": json.dumps(
+        {
+            "images": [{"id": 2, "file_name": "1.jpg"}, {"id": 1, "file_name": "2.jpg"}],
+            "annotations": [{"image_id": 3 - int(k[0]), "caption": v} for k, v in TEXTS.items()],
+        }
+    ),
+    "numbered.csv": "file_name,caption\n1.jpg,an orange cat\n2.jpg,a cup of coffee\n",
+    "ids.csv": "image_id,file_name,caption\n2,1.jpg,an orange cat\n1,2.jpg,a cup of coffee\n",
+    "twins.csv": "file_name,caption\na/1.jpg,an orange cat\nb/1.jpg,a cup of coffee\n",
+}
+
+
+@pytest.fixture
+def matched(tmp_path):
+    def references_of_each(names, cat, cup):
+        for name in names:
+            (tmp_path / name).write_text(NUMBERED[name])
+        results = [x | {"caption": y} for x, y in zip((cat, cup), TEXTS.values(), strict=True)]
+        (tmp_path / "results.json").write_text(json.dumps(results))
+        sources = [tmp_path / name for name in names]
+        pairs = paired(*read_results(tmp_path / "results.json", sources, None, ["test"]))
+        return {said.captions[0]: set(truth.captions) for said, truth in pairs}
+
+    return references_of_each
+
+
+def entry(id_, source=None):
+    return {"image_id": id_} | ({"source": source} if source else {})
+
+
+@pytest.mark.parametrize(
+    ("names", "cat", "cup"),
+    [
+        (["numbered.json"], entry(1, "/moved/1.jpg"), entry(2, "C:\\photos\\2.jpg")),
+        (["numbered.json"], entry(1, "shard.tar::1.jpg"), entry("2.jpg")),
+        (["numbered.json"], entry(2), entry(1, "our model")),
+        (["numbered.csv"], entry(1, "numbered/1.jpg"), entry(2)),
+        (["numbered.csv"], entry("photos/1.jpg"), entry("2.jpg")),
+        (["ids.csv"], entry(2), entry(1)),
+        (["numbered.csv", "numbered.json"], entry(2), entry(1)),
+        (["twins.csv"], entry(1, "/data/a/1.jpg"), entry("b/1.jpg")),
+    ],
+)
+def test_captions_meet_their_own_references(matched, names, cat, cup):
+    assert matched(names, cat, cup) == {text: {text} for text in TEXTS.values()}
+
+
+@pytest.mark.parametrize(
+    ("name", "cat", "cause"),
+    [
+        ("twins.csv", entry(1), r"could be the references' .*a/1\.jpg or .*b/1\.jpg"),
+        ("numbered.json", entry(1, "1.png"), r"1\.png is not in .* image_id 1 is 2\.jpg"),
+    ],
+)
+def test_a_doubtful_match_is_refused(matched, name, cat, cause):
+    with pytest.raises(DataError, match=cause):
+        matched([name], cat, entry(2))
+
+
+@pytest.mark.parametrize(
+    ("file", "folder"), [("numbered.json", "numbered"), ("annotations/captions_val.json", "val")]
+)
+def test_pictures_are_found_in_the_folder_that_the_file_is_named_for(tmp_path, file, folder):
+    for path in (tmp_path / file, tmp_path / folder / "1.jpg"):
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(NUMBERED["numbered.json"])
+    assert read_annotations([tmp_path / file])[0].path == tmp_path / folder / "1.jpg"
 
 
 def test_boxes_drawn_on_an_unrotated_picture_are_refused(files):

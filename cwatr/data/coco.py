@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from cwatr.data.matching import Listed, Matcher
 from cwatr.data.samples import Box, Instance, Region, Sample
 from cwatr.runtime.errors import DataError
 
@@ -44,9 +45,16 @@ def karpathy_parts(file: Path, content: Any, splits: Sequence[str]) -> Parts:
     return Parts(file, images, annotations, {})
 
 
-def merge(sources: Sequence[tuple[Parts, Path]]) -> list[Sample]:
+class Merged(NamedTuple):
+    samples: list[Sample]
+    listed: list[Listed]  # files may list one picture under different ids
+    labels: dict[str, str]
+
+
+def merge(sources: Sequence[tuple[Parts, Path]]) -> Merged:
     """Parts, each with its pictures' folder, are merged by picture, or by id if there is none."""
     samples: dict[Path | str, Sample] = {}
+    every: list[Listed] = []
     for (file, images, annotations, labels), folder in sources:
         listed: dict[str, tuple[Sample, dict[str, Any]]] = {}
         for index, image in enumerate(images):
@@ -63,35 +71,31 @@ def merge(sources: Sequence[tuple[Parts, Path]]) -> list[Sample]:
                 if (id_ := _id(annotation["image_id"])) not in listed:
                     raise ValueError(f'image_id {id_} is not among the "images"')
                 has_boxes |= _add(annotation, *listed[id_], labels)
-        for sample, _ in listed.values():
+        for id_, (sample, image) in listed.items():
             sample.boxed |= has_boxes
-    return list(samples.values())
+            every.append(Listed(id_, sample, image))
+    labels = {key: name for parts, _ in sources for key, name in parts.labels.items()}
+    return Merged(list(samples.values()), every, labels)
 
 
-def results(file: Path, content: Any, references: Sequence[Parts]) -> list[Sample]:
+def results(file: Path, content: Any, references: Merged) -> list[Sample]:
     """COCO results, with a caption or scored boxes for each picture that they mention."""
     if not isinstance(content, list) or not content:
         raise DataError(f'{file}: not COCO results (a list of {{"image_id", "caption"}} objects)')
-    images: dict[str, dict[str, Any]] = {}
-    labels: dict[str, str] = {}
-    for parts in references:
-        labels |= parts.labels
-        for image in parts.images:
-            images[_id(image["id"])] = images.get(_id(image["id"]), {}) | image
+    match = Matcher(references.listed)
     samples: dict[str, Sample] = {}
     for index, result in enumerate(content):
         with naming(file, f"entry {index}"):
-            if (id_ := _id(result["image_id"])) not in images:
-                raise ValueError(f"image_id {id_} is not in the references")
-            sample = samples.setdefault(id_, Sample(id_, None))
-            _add(result, sample, images[id_], labels)
+            _, truth, image = match(id_ := _id(result["image_id"]), result)
+            sample = samples.setdefault(truth.id, Sample(truth.id, None))
+            _add(result, sample, image, references.labels)
             if len(sample.captions) > 1:
                 raise ValueError(f"a second caption for image_id {id_}")
     return list(samples.values())
 
 
 def _add(
-    annotation: dict[str, Any], sample: Sample, image: dict[str, Any], labels: Mapping[str, str]
+    annotation: dict[str, Any], sample: Sample, image: Mapping[str, Any], labels: Mapping[str, str]
 ) -> bool:
     """Add the annotation to its sample. True if it is an object's box."""
     if "bbox" not in annotation:

@@ -18,7 +18,10 @@ def name_of(row: Mapping[str, Any]) -> str:
 
 
 def row_parts(file: Path, rows: Sequence[Row], folder: Path) -> Parts:
-    """A picture's id is its file name. Boxes are in pixels, so their pictures are opened."""
+    """A picture's id is its file name, unless its first row gives one.
+
+    Boxes are in pixels, so their pictures are opened.
+    """
     images: dict[str, dict[str, Any]] = {}
     annotations: list[dict[str, Any]] = []
     labels: dict[str, str] = {}
@@ -26,7 +29,8 @@ def row_parts(file: Path, rows: Sequence[Row], folder: Path) -> Parts:
         with naming(file, place):
             if not (name := name_of(row)):
                 raise ValueError("it names no picture")
-            image = images.setdefault(name, {"id": name, "file_name": name})
+            id_ = name if row.get("id") in (None, "") else row["id"]
+            image = images.setdefault(name, {"id": id_, "file_name": name})
             given = [caption for caption in row["caption"] if caption is not None]
             if not all(isinstance(caption, str) for caption in given):
                 raise ValueError(f"a caption must be text, not {given!r}")
@@ -38,7 +42,7 @@ def row_parts(file: Path, rows: Sequence[Row], folder: Path) -> Parts:
                 found.append({"category_id": label, "bbox": _bbox(corners, image)})
             if not found:
                 raise ValueError("it has neither a caption nor a box")
-            annotations += [each | {"image_id": name} for each in found]
+            annotations += [each | {"image_id": image["id"]} for each in found]
     if not images:
         raise DataError(f"{file}: there are no rows")
     return Parts(file, list(images.values()), annotations, labels)

@@ -20,16 +20,15 @@ def read_annotations(
     sources: Sequence[Path], images: Path | None = None, splits: Sequence[str] = TRAINING_SPLITS
 ) -> list[Sample]:
     """`sources` are files or folders. `splits` applies to files in Karpathy's format."""
-    return coco.merge(_read_all(sources, images, splits))
+    return coco.merge(_read_all(sources, images, splits)).samples
 
 
 def read_results(
     file: Path, sources: Sequence[Path], images: Path | None, splits: Sequence[str]
 ) -> tuple[list[Sample], list[Sample]]:
     """A COCO results file's predictions, and their references."""
-    read = _read_all(sources, images, splits)
-    references = coco.merge(read)
-    return coco.results(file, read_json(file), [parts for parts, _ in read]), references
+    references = coco.merge(_read_all(sources, images, splits))
+    return coco.results(file, read_json(file), references), references.samples
 
 
 def _read_all(
@@ -38,13 +37,8 @@ def _read_all(
     read: list[tuple[Parts, Path]] = []
     for source in sources:
         for file, content in _contents(source, splits):
-            here = (file if file.is_dir() else file.parent).resolve()
-            beside = [here, here / "images", here / "Images"]
-            above = here.parent / "images"
-            places = [above, *beside] if isinstance(content, Parts) else [*beside, above]
-            places = (
-                [images.resolve()] if images else [*places, *(folder for _, folder in read[:1])]
-            )
+            earlier = [folder for _, folder in read[:1]]
+            places = [images.resolve()] if images else [*_usual_folders(file), *earlier]
             if isinstance(content, Parts):
                 listed = [x.get("file_name") for x in content.images if isinstance(x, dict)]
                 names = [name for name in listed if isinstance(name, str)]
@@ -57,6 +51,13 @@ def _read_all(
             parts = content if isinstance(content, Parts) else row_parts(file, content, folder)
             read.append((parts, folder))
     return read
+
+
+def _usual_folders(file: Path) -> list[Path]:
+    """Nearest first. The last is COCO's val2017/ for annotations/captions_val2017.json."""
+    here = (file if file.is_dir() else file.parent).resolve()
+    beside = [here / name for name in ("", file.stem, "images", "Images")]
+    return [*beside, here.parent / "images", here.parent / file.stem.rpartition("_")[2]]
 
 
 def _contents(

@@ -18,6 +18,7 @@ Row = tuple[str, dict[str, Any]]  # its place, for messages, and its values by o
 # Each column's names, best first, without case, spaces or underscores.
 _COLUMNS = {
     "file": "filename imagepath filepath imagefile imagename image picture photo img file path",
+    "id": "imageid",
     "caption": "caption captions text description sentence comment",
     "label": "label class category classname",
     "x0": "x0 xmin left",
