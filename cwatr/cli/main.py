@@ -22,6 +22,8 @@ _EXTRA_OF = {
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    if arguments is None:
+        _restart_in_utf8()
     parser = argparse.ArgumentParser(
         prog="cwatr", description="Captions with object attributes, and the boxes behind the words."
     )
@@ -54,3 +56,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 1
     except KeyboardInterrupt:
         return 130
+
+
+def _restart_in_utf8() -> None:
+    """File names, lists and annotations are UTF-8 whatever the locale, which under cron or in a
+    container often cannot spell them. Python chooses its encodings only as it starts.
+    """
+    if sys.getfilesystemencoding() != "utf-8":
+        os.environ["PYTHONUTF8"] = "1"  # for worker processes too
+        if "utf8" not in sys._xoptions:
+            os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
