@@ -4,13 +4,16 @@ import argparse
 import json
 import math
 import sys
+from collections.abc import Iterator
 
 from cwatr.cli.options import add_options, load_captioner
 from cwatr.runtime.errors import UsageError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("source", help="a file, a camera such as /dev/video0, or rtsp://...")
+    parser.add_argument(
+        "source", help="a file, a camera such as /dev/video0, rtsp://..., or - for stdin"
+    )
     parser.add_argument("--format", choices=("jsonl", "vtt"), default="jsonl")
     parser.add_argument(
         "--interval",
@@ -28,17 +31,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     from cwatr.robotics import Stream, Update
+    from cwatr.robotics.sampling import LONGEST_DAMAGE, arriving, showing
     from cwatr.robotics.subtitles import WebVtt
-    from cwatr.robotics.video import is_live, upright_pixels, video_frames
+    from cwatr.robotics.video import Timed, is_live, upright_picture, video_frames
 
-    live = options.live or is_live(options.source) or bool(options.input_format)
+    live = options.live or is_live(options.source, options.input_format)
     interval = float(not live) if options.interval is None else options.interval
     if not 0 <= interval < math.inf:
         raise UsageError("--interval is 0 or more seconds")
     captioner = load_captioner(options)
     captioner.warm_up()
     subtitles = WebVtt(sys.stdout) if options.format == "vtt" else None
-    failures, broken = 0, []
+    failures, broken, end = 0, [], 0.0
 
     def write(update: Update) -> None:
         nonlocal failures
@@ -57,18 +61,28 @@ def run(options: argparse.Namespace) -> int:
         except OSError as error:  # the stream would log it and go on for ever
             broken.append(error)
 
-    due = end = 0.0
+    def report_damage(start: float, stop: float) -> None:
+        nonlocal failures
+        failures += stop - start > LONGEST_DAMAGE
+        print(f"cwatr: damaged frames from {start:.3f} to {stop:.3f} s; going on", file=sys.stderr)
+
+    def frames() -> Iterator[Timed]:
+        nonlocal end
+        for timed in video_frames(options.source, options.input_format, report_damage):
+            if broken:
+                return
+            end = timed.end
+            yield timed
+
+    choose = arriving if live or not interval else showing
     try:
         with Stream(captioner, write, skip_unchanged=options.skip_unchanged) as stream:
-            for seconds, frame in video_frames(options.source, options.input_format):
-                end = seconds + float((frame.duration or 0) * (frame.time_base or 0))
+            for seconds, frame in choose(frames(), interval):
                 if broken:
                     break
-                if seconds + 1e-6 >= due or seconds < due - 2 * interval:  # or its clock restarted
-                    due = (math.floor(seconds / interval + 1e-6) + 1) * interval if interval else 0
-                    if not live and stream.submitted:
-                        stream.wait()  # for the frame before, so that none is dropped
-                    stream.submit(upright_pixels(frame), seconds)
+                if not live and stream.submitted:
+                    stream.wait()  # for the frame before, so that none is dropped
+                stream.submit(upright_picture(frame), seconds)
     finally:
         if subtitles:
             subtitles.show(end, "")

@@ -16,7 +16,8 @@ class WebVtt:
         if text == self._text:
             return
         if self._text:
-            times = f"{_clock(self._start)} --> {_clock(max(seconds, self._start + 0.001))}"
+            seconds = max(seconds, self._start + 0.001)  # a cue has a length, and none overlap
+            times = f"{_clock(self._start)} --> {_clock(seconds)}"
             print(times, escape(self._text, quote=False), "", sep="\n", file=self._file, flush=True)
         self._start, self._text = seconds, text
 
