@@ -139,9 +139,10 @@ def test_a_200_megapixel_photo_is_read():
         (b"<html>404</html>", "not a picture"),
         (encoded(Image.effect_noise((99, 99), 50), "JPEG")[:2000], "truncated"),
         (encoded(Image.effect_noise((99, 99), 50), "PNG")[:2000], "truncated"),
+        (encoded(Image.effect_noise((99, 99), 50), "WEBP")[:2000], "truncated"),
         (None, "no such file"),
     ],
-    ids=["empty", "html", "jpeg", "png", "missing"],
+    ids=["empty", "html", "jpeg", "png", "webp", "missing"],
 )
 def test_bad_file_is_named_with_its_cause(tmp_path, content, cause):
     if content is not None:
@@ -363,8 +364,8 @@ def test_srgb_damaged_and_unfitting_profiles_change_nothing(cup):
 def test_broken_or_long_metadata_leaves_the_picture_readable():
     history = PngImagePlugin.PngInfo()
     history.add_itxt("XML:com.adobe.xmp", "<li/>" * 500_000, zip=True)
-    exif = Image.Exif()
-    exif[0x0112] = 3
+    exif, maker = Image.Exif(), Image.Exif()
+    exif[0x0112], maker[0x010F] = 3, "maker"
     png, jpeg = encoded(QUARTERS, "PNG"), encoded(QUARTERS, "JPEG")
     for data in (
         *(encoded(QUARTERS, x, exif=b"Exif\0\0" + bytes(20)) for x in ("PNG", "JPEG", "WEBP")),
@@ -372,6 +373,8 @@ def test_broken_or_long_metadata_leaves_the_picture_readable():
         with_chunk(png, png_chunk(b"tEXt", b"a\0b")[:-4] + bytes(4)),
         with_chunk(png, png_chunk(b"iCCP", b"a\0\7")),
         png[:-12],
+        encoded(QUARTERS, "WEBP", xmp=b"x" * 500)[:-100],
+        encoded(QUARTERS, "AVIF", exif=maker).replace(b"MM\0*", bytes(4)),
         jpeg[:2] + b"\xff\xe0\0\7JFIF\0" + jpeg[2:],
         jpeg + bytes(500),
     ):

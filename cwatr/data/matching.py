@@ -41,8 +41,8 @@ class Matcher:
     def __call__(self, id_: str, result: Mapping[str, Any]) -> Listed:
         names = [name for key in _NAME_KEYS if isinstance(name := result.get(key), str)]
         for name in names:
-            if found := self._named(name):
-                return _only(found, name)
+            if named := self._named(name):
+                return _only(named, name)
         found = self._by_id.get(id_) or self._named(id_) or self._by_stem.get(_stem(id_))
         if not found:
             raise ValueError(f"image_id {id_} is not in the references")

@@ -83,7 +83,8 @@ def _from_profile(profile: bytes, mode: str) -> Conversion | None:
 
 
 def _from_code_points(image: Image.Image, primaries: int, transfer: int) -> Image.Image:
-    light = _to_light(np.arange(256) / 255, transfer).astype(np.float32)[image.convert("RGB")]
+    table = _to_light(np.arange(256) / 255, transfer).astype(np.float32)
+    light = table[np.asarray(image.convert("RGB"))]
     to_xyz = _to_xyz(_WIDE_PRIMARIES.get(primaries, _SRGB))
     if transfer == _HLG:  # scene light to a 1,000-nit display's
         light *= (light @ to_xyz[1])[..., None] ** 0.2 * (1000 / _WHITE_NITS)
@@ -95,7 +96,7 @@ def _from_code_points(image: Image.Image, primaries: int, transfer: int) -> Imag
     return Image.fromarray((level * 255 + 0.5).astype(np.uint8))
 
 
-def _to_light(signal: NDArray[Any], transfer: int) -> NDArray[Any]:
+def _to_light(signal: NDArray[np.float64], transfer: int) -> NDArray[np.float64]:
     if transfer == _PQ:  # SMPTE ST 2084
         power = signal ** (32 / 2523)
         ratio = np.maximum(power - 107 / 128, 0) / (2413 / 128 - 2392 / 128 * power)

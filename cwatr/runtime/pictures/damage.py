@@ -20,14 +20,33 @@ _FILLER = b"\xaa" * 32
 _FILLERS = _FILLER + b"".join(bytes([0xFF, 0xD0 + n]) + _FILLER for n in range(8))
 
 
-def repairs(data: bytes) -> Iterator[bytes]:
+def repairs(stream: IO[bytes]) -> Iterator[bytes]:
     """Copies of a file that Pillow refused, each of which leaves out more of its metadata."""
-    if data.startswith(PNG):
+    stream.seek(0)
+    head = stream.read(12)
+    if head.startswith(PNG):
+        data = head + stream.read()
         yield without_metadata(data, keep=_PNG_DISPLAY_CHUNKS)
         yield without_metadata(data, keep=(b"eXIf",))
-    elif data.startswith(JPEG):
-        check_scans(plain := _without_segments(data))
+    elif head.startswith(JPEG):
+        check_scans(plain := _without_segments(head + stream.read()))
         yield plain + JPEG_END
+    elif head.endswith(b"WEBP"):
+        chunks = _whole_chunks(stream.read())
+        yield struct.pack("<4sI4s", b"RIFF", 4 + len(chunks), b"WEBP") + chunks
+    elif head.endswith(b"ftypavif"):  # an item of unknown type is passed over; turns are not EXIF
+        yield head + stream.read().replace(b"Exif", b"skip", 1)
+
+
+def _whole_chunks(riff: bytes) -> bytes:
+    """WebP keeps its metadata last, where a cut reaches it first."""
+    end = 0
+    while end + 8 <= len(riff):
+        length = struct.unpack_from("<I", riff, end + 4)[0]
+        if end + 8 + length > len(riff):
+            break
+        end += 8 + length + length % 2
+    return riff[:end].ljust(end, b"\0")
 
 
 def without_metadata(png: bytes, keep: tuple[bytes, ...] = ()) -> bytes:

@@ -59,12 +59,10 @@ def read_file(picture: object, at_least: int | None) -> Sized:
         except (RefusedError, MemoryError, Image.DecompressionBombError):
             raise
         except Exception:  # decoders raise many kinds on damaged files
-            stream.seek(0)
-            if stream.read(8).startswith((damage.PNG, damage.JPEG)):
-                with suppress(Exception):  # the first error names the cause
-                    for repaired in damage.repairs(deep.read_all(stream)):
-                        with suppress(Exception):
-                            return _decode(io.BytesIO(repaired), at_least)
+            with suppress(Exception):  # the first error names the cause
+                for repaired in damage.repairs(stream):
+                    with suppress(Exception):
+                        return _decode(io.BytesIO(repaired), at_least)
             raise
 
 
