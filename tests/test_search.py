@@ -187,7 +187,9 @@ class Sentences:
 
     def __init__(self, *texts, mass_nouns=()):
         said = [[word.replace("_", " ") for word in text.split()] for text in texts]
-        words = tuple(dict.fromkeys([*SPECIAL_WORDS, *(x for each in said for x in each), "an"]))
+        words = tuple(
+            dict.fromkeys([*SPECIAL_WORDS, *(x for each in said for x in each), "a", "an"])
+        )
         function_words = tuple(FUNCTION_WORDS.intersection(words))
         self.vocabulary = Vocabulary(words, function_words, (), (), (), (), mass_nouns)
         self.paths = [[START, *self.vocabulary.find(each), END] for each in said]
