@@ -108,7 +108,7 @@ NUMBERED = {  # the ids are not the numbers in the names
         }
     ),
     "numbered.csv": "file_name,caption\n1.jpg,an orange cat\n2.jpg,a cup of coffee\n",
-    "ids.csv": "image_id,file_name,caption\n2,1.jpg,an orange cat\n1,2.jpg,a cup of coffee\n",
+    "ids.csv": "image_id,file_name,caption\n2.0,1.jpg,an orange cat\n1,2.jpg,a cup of coffee\n",
     "twins.csv": "file_name,caption\na/1.jpg,an orange cat\nb/1.jpg,a cup of coffee\n",
 }
 

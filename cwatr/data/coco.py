@@ -4,6 +4,7 @@ Every other format is read into these parts first.
 """
 
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -127,7 +128,7 @@ def _box(bbox: Sequence[Any], width: float, height: float) -> Box:
 
 def _id(value: object) -> str:
     """42, 42.0 and "42" are one id: tools differ in how they write them."""
-    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+    return re.sub(r"^(\d+)\.0+$", r"\1", str(value))
 
 
 def _text(value: object) -> str:

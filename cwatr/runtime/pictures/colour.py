@@ -19,6 +19,7 @@ Conversion = Callable[[Image.Image], Image.Image]
 _LINEAR, _PQ, _HLG = 8, 16, 18
 _WHITE_NITS = 203  # paper white in HDR, from ITU-R BT.2408
 _KNEE = 0.5  # of white; brighter light is compressed to make room for highlights
+_OVERSHOOT = 1.2  # compression artefacts reach this far above a peak, and may be clipped
 _SAME = 3  # grey levels by which makers' sRGB profiles differ
 _P3 = ((0.68, 0.32), (0.265, 0.69), (0.15, 0.06))
 _SRGB = ((0.64, 0.33), (0.3, 0.6), (0.15, 0.06))
@@ -117,7 +118,7 @@ def _to_xyz(chromaticities: tuple[tuple[float, float], ...]) -> NDArray[np.float
 def _compress_highlights(light: NDArray[np.float32]) -> None:
     """Reinhard's curve above the knee, with the picture's peak as white. Hues stay."""
     brightest = light.max(axis=2)
-    if (peak := float(np.quantile(brightest[::2, ::2], 0.99))) <= 1:
+    if (peak := float(np.quantile(brightest[::2, ::2], 0.99)) / _OVERSHOOT) <= 1:
         return
     above, white = np.maximum(brightest - _KNEE, 0) / (1 - _KNEE), (peak - _KNEE) / (1 - _KNEE)
     compressed = _KNEE + (1 - _KNEE) * above * (1 + above / white**2) / (1 + above)
