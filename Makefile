@@ -3,7 +3,7 @@ PYTHON ?= python3
 PYTHON310 ?= $(shell python3.10 -c "import sys; print(sys.executable)" 2>/dev/null)
 # The release that the shipped graph templates were traced with.
 TORCH = torch==2.13.0
-RUNTIME_TESTS = bundle captioner controls frames pictures search stream
+RUNTIME_TESTS = bundle captioner controls download frames pictures search stream
 
 .PHONY: demo test test-python310 test-ros lint
 

@@ -9,6 +9,7 @@ from hypothesis import settings
 
 from cwatr import Captioner
 from cwatr.cli.main import main
+from cwatr.runtime.build.first_run import export_named
 from cwatr.runtime.store.registry import MODELS
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -43,7 +44,7 @@ def photos():
 
 @pytest.fixture(scope="session")
 def bundle(tmp_path_factory):
-    return MODELS["small"].export(tmp_path_factory.mktemp("small") / "bundle")
+    return export_named(MODELS["small"], tmp_path_factory.mktemp("small") / "bundle")
 
 
 @pytest.fixture(scope="session")

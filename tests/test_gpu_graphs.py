@@ -109,9 +109,9 @@ def test_the_calibrated_bundle_reports_and_keeps_its_other_graphs(calibrated, bu
     assert calibrated.graphs("int8-cpu").keys() == set(GRAPHS)
 
 
-def test_a_result_over_budget_is_refused(cli, bundle, photos, tmp_path, monkeypatch):
+def test_a_result_over_budget_is_refused(cli, photos, tmp_path, monkeypatch):
     monkeypatch.setattr("cwatr.calibration.pipeline.output_error", lambda *_: 0.0)  # the slow part
-    options = ("--model", bundle.folder, "--out", tmp_path / "out", "--json")
+    options = ("--model", "small", "--out", tmp_path / "out", "--json")
     pictures = [*photos.values(), *photos.values()]
     status, out, err = cli("calibrate", *pictures, *options, "--max-feature-error", 0.001)
     assert (status, "over the accuracy budget" in err) == (1, True)

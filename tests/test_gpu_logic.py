@@ -97,6 +97,13 @@ def test_auto_never_builds_and_says_what_it_chose(gpu):
     assert gpu.load("auto").device == "cpu"
 
 
+def test_a_named_models_engines_outlast_preparing_another_precision(gpu, cli):
+    assert cli("build", "--model", "small")[0] == 0  # its check derives fp32 beside fp16
+    Captioner.load("small", device="cpu")
+    assert (Captioner.load("small").device, gpu.trt.builds) == ("tensorrt", 5)
+    assert "cwatr calibrate" in cli("build", "--model", "small", "--precision", "int8")[2]
+
+
 def test_stale_or_damaged_engines_are_built_again(gpu, cache):
     assert "not built yet" in gpu.build()[2]
     assert (gpu.build()[2], gpu.trt.builds) == ("", 5)

@@ -25,7 +25,7 @@ from cwatr.runtime.engines.traces import Call, record
 from cwatr.runtime.errors import CwatrError, DataError, PictureError
 from cwatr.runtime.pictures.folders import expand
 from cwatr.runtime.pictures.reading import Picture, read_frame
-from cwatr.runtime.store.bundle import BUNDLE, Bundle, graph_file
+from cwatr.runtime.store.bundle import BUNDLE, VARIANTS, Bundle, graph_file
 from cwatr.runtime.store.staging import write_folder
 
 _SENSITIVITY_PICTURES = 3
@@ -70,8 +70,8 @@ def calibrate(
         sensitivities[graph] = {"errors": errors, "in_float": spared}
 
     def contents() -> Iterator[tuple[str, bytes]]:
-        for name in sorted(bundle.manifest["files"].keys() - new_files.keys()):
-            yield name, BUNDLE.checked(bundle.folder, bundle.manifest, name).read_bytes()
+        for variant in VARIANTS:
+            yield from ((file.name, file.read_bytes()) for file in bundle.graphs(variant).values())
         yield from new_files.items()
 
     def check(staged: Path) -> None:

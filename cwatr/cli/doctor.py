@@ -11,6 +11,7 @@ from cwatr.runtime.engines.gpu import requirements
 from cwatr.runtime.engines.sessions import onnxruntime
 from cwatr.runtime.errors import DeviceError
 from cwatr.runtime.store.cache import cache_folder
+from cwatr.runtime.store.registry import MODELS
 
 _PACKAGES = ("numpy", "pillow", "onnxruntime", "onnxruntime-gpu", "cuda-bindings", "torch")
 
@@ -27,6 +28,7 @@ def run(options: argparse.Namespace) -> int:
     if jetpack := requirements.jetpack():
         report["jetson"] = jetpack
     report["cache"] = str(cache_folder())
+    report |= {f"model {name}": model.summary for name, model in MODELS.items()}
     report["cpu"] = _status(lambda: f"{default_threads()} threads" if onnxruntime() else "")
     report["cuda"] = _status(requirements.require_cuda)
     report["tensorrt"] = _status(lambda: ", TensorRT ".join(requirements.require_tensorrt()))

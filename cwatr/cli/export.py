@@ -5,7 +5,8 @@ import sys
 from pathlib import Path
 
 from cwatr.runtime.store.bundle import BUNDLE
-from cwatr.runtime.store.registry import MODELS, NamedModel, resolve
+from cwatr.runtime.store.named import NamedModel
+from cwatr.runtime.store.registry import MODELS, find_model
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,8 +23,10 @@ def run(options: argparse.Namespace) -> int:
     from cwatr.runtime.store.staging import check_destination
 
     check_destination(options.out, BUNDLE)
-    if isinstance(model := resolve(options.model), NamedModel):
-        model.export(options.out)
+    if isinstance(model := find_model(options.model), NamedModel):
+        from cwatr.runtime.build.first_run import export_named
+
+        export_named(model, options.out)
     else:
         from cwatr.export.bundle import export
 

@@ -1,6 +1,7 @@
 """Make a checkpoint a named model: `python -m cwatr.export.ship NAME [CHECKPOINT]`."""
 
 import argparse
+import json
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -8,9 +9,10 @@ from pathlib import Path
 from cwatr.export.graphs import trace_all
 from cwatr.export.parity import check_parity
 from cwatr.models.store import from_checkpoint
-from cwatr.runtime.build.assembly import assemble
+from cwatr.runtime.build.assembly import assemble, shapes_of
 from cwatr.runtime.store.checkpoint import Checkpoint
-from cwatr.runtime.store.registry import MODELS, NamedModel
+from cwatr.runtime.store.named import NamedModel
+from cwatr.runtime.store.registry import MODELS
 
 
 def ship(named: NamedModel, folder: Path) -> None:
@@ -22,6 +24,7 @@ def ship(named: NamedModel, folder: Path) -> None:
     checkpoint.write(named.checkpoint)
     for graph, template in templates.items():
         named.templates[graph].write_bytes(template.SerializeToString())
+    named.shapes.write_text(json.dumps(shapes_of(templates)) + "\n")
 
 
 if __name__ == "__main__":

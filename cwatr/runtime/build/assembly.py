@@ -1,52 +1,62 @@
 """Join a checkpoint, the backbone's weights and graph templates into a bundle, without PyTorch."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import onnx
-from safetensors.numpy import save
 
 from cwatr.runtime.build.fp16 import to_fp16
-from cwatr.runtime.build.graphs import WEIGHT_PREFIX, fill
+from cwatr.runtime.build.graphs import WEIGHT_PREFIX, fill, serialized
 from cwatr.runtime.build.int8 import to_dynamic_int8
-from cwatr.runtime.store.bundle import BUNDLE, Bundle, graph_file
+from cwatr.runtime.store.bundle import BUNDLE, VARIANTS, Bundle, describe, graph_file, variant_of
 from cwatr.runtime.store.checkpoint import Checkpoint
-from cwatr.runtime.store.files import sha256
 from cwatr.runtime.store.staging import write_folder
+
+Templates = Mapping[str, onnx.ModelProto]
+_FROM_FP32: dict[str, Callable[[onnx.ModelProto], onnx.ModelProto]] = {
+    "fp32": lambda graph: graph,
+    "fp16": to_fp16,
+    "int8-cpu": to_dynamic_int8,
+}
 
 
 def assemble(
     checkpoint: Checkpoint,
-    templates: Mapping[str, onnx.ModelProto],
+    templates: Templates,
     out: Path,
     check: Callable[[Bundle], object] = lambda _: None,
 ) -> Bundle:
-    def files() -> Iterator[tuple[str, bytes]]:
-        weights = checkpoint.all_weights()
-        for name, template in templates.items():
-            graph = fill(template, weights)
-            yield graph_file(name, "fp32"), graph.SerializeToString()
-            yield graph_file(name, "fp16"), to_fp16(graph).SerializeToString()
-            yield graph_file(name, "int8-cpu"), to_dynamic_int8(graph).SerializeToString()
+    description = describe(checkpoint.manifest(), shapes_of(templates))
+    files = graph_files(checkpoint, templates, VARIANTS)
+    write_folder(out, BUNDLE, description, files, lambda staged: check(Bundle.open(staged)))
+    return Bundle.open(out)
 
-    backbone = checkpoint.config["backbone"]
+
+def graph_files(
+    checkpoint: Checkpoint, templates: Templates, variants: Sequence[str]
+) -> Iterator[tuple[str, Iterable[bytes]]]:
+    """Each file's name and content."""
+    weights = checkpoint.all_weights()
+    graphs = {name: fill(template, weights) for name, template in templates.items()}
+    del weights  # a copy of the backbone less, while the variants are derived
+    for name, graph in graphs.items():
+        for variant in variants:
+            yield (
+                graph_file(name, variant),
+                serialized(_FROM_FP32[variant_of(name, variant)](graph)),
+            )
+
+
+def shapes_of(templates: Templates) -> dict[str, Any]:
     notes = {note.key: note.value for note in templates["prefill"].metadata_props}
-    description = {
-        "preprocessing": {"side": backbone["grid"] * backbone["patch"], "resize": "stretch"},
-        "max_tokens": checkpoint.config["decoder"]["max_tokens"],
+    return {
         "context_tokens": int(notes["context_tokens"]),
         "graphs": {
             name: {"inputs": _signature(t.graph.input), "outputs": _signature(t.graph.output)}
             for name, t in templates.items()
         },
-        "config": checkpoint.config,
-        "weights": sha256(save(checkpoint.weights)),
-        "provenance": checkpoint.provenance,
-        "tuning": checkpoint.tuning,
-        "vocabulary": checkpoint.vocabulary,
     }
-    write_folder(out, BUNDLE, description, files(), lambda staged: check(Bundle.open(staged)))
-    return Bundle.open(out)
 
 
 def _signature(values: Iterable[onnx.ValueInfoProto]) -> dict[str, tuple[str, list[int | str]]]:

@@ -12,7 +12,7 @@ import onnx
 from numpy.typing import NDArray
 from onnx import TensorProto, helper
 
-from cwatr.runtime.build.graphs import LARGE_WEIGHT, constants_of, rebuild
+from cwatr.runtime.build.graphs import LARGE_WEIGHT, constants_of, rebuild, without_constants
 
 HALF_SUFFIX = ":fp16"
 _QDQ = ("QuantizeLinear", "DequantizeLinear")
@@ -22,10 +22,10 @@ _SMALLEST = np.finfo(np.float16).smallest_subnormal
 
 def to_fp16(model: onnx.ModelProto) -> onnx.ModelProto:
     constants = constants_of(model)
-    graph = onnx.shape_inference.infer_shapes(model).graph
+    graph = _typed(model)
     described = (*graph.input, *graph.value_info, *graph.output)
     floats = {v.name for v in described if v.type.tensor_type.elem_type == TensorProto.FLOAT}
-    floats |= {name for name, value in constants.items() if value.dtype == np.float32}
+    computed = floats - constants.keys()
     nodes: list[onnx.NodeProto] = []
     born_half: set[str] = set()
     converted: set[str] = set()
@@ -45,7 +45,7 @@ def to_fp16(model: onnx.ModelProto) -> onnx.ModelProto:
         return wanted
 
     for node in graph.node:
-        variables = [name in born_half for name in node.input if name in floats - constants.keys()]
+        variables = [name in born_half for name in node.input if name in computed]
         half = _runs_in_half(node, variables, constants)
         if node.op_type in _QDQ:  # a scale of 0 is invalid
             constants[node.input[1]] = np.maximum(constants[node.input[1]], _SMALLEST)
@@ -57,6 +57,16 @@ def to_fp16(model: onnx.ModelProto) -> onnx.ModelProto:
     for output in graph.output:
         as_type(output.name, half=False)
     return rebuild(model, nodes, constants)
+
+
+def _typed(model: onnx.ModelProto) -> onnx.GraphProto:
+    """A copy in which every tensor has its type. The constants are inputs, to save memory."""
+    structure = without_constants(model)
+    structure.graph.input.extend(
+        helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
+        for tensor in model.graph.initializer
+    )
+    return onnx.shape_inference.infer_shapes(structure).graph
 
 
 def _runs_in_half(

@@ -6,7 +6,7 @@ from cwatr.runtime.engines.backend import Backend
 from cwatr.runtime.engines.cpu import CpuBackend
 from cwatr.runtime.engines.gpu.requirements import require_cuda, require_gpu, require_tensorrt
 from cwatr.runtime.errors import DeviceError, UsageError
-from cwatr.runtime.store.bundle import Bundle, graph_file
+from cwatr.runtime.store.bundle import Bundle
 
 if TYPE_CHECKING:
     from cwatr.runtime.engines.gpu.engines import Engines
@@ -67,7 +67,7 @@ def open_backend(
 
 def engines_for(bundle: Bundle, precision: str) -> "Engines":
     gpu, tensorrt = require_tensorrt()
-    if graph_file("step", precision) not in bundle.manifest["files"]:
+    if precision == "int8" and "int8" not in bundle.variants:
         raise DeviceError("INT8 on a GPU needs a calibrated bundle: run `cwatr calibrate`")
     from cwatr.runtime.engines.gpu.engines import Engines
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from cwatr.runtime.decoding.search import DEFAULT_BEAMS
 from cwatr.runtime.errors import ModelError
+from cwatr.runtime.store.checkpoint import WEIGHTS
 from cwatr.runtime.store.files import Format
 from cwatr.runtime.text.vocabulary import Vocabulary
 
@@ -17,15 +18,35 @@ BUNDLE = Format(
     "bundle", 3, "copy the whole bundle again, or make it anew with `cwatr export`", oldest=2
 )
 GRAPHS = ("backbone", "detector", "attributes", "prefill", "step")
+VARIANTS = ("fp32", "fp16", "int8-cpu")  # of every bundle; calibration adds "int8"
 _LSTM_BEAMS = 5
 
 Layout = dict[str, tuple[np.dtype[Any], tuple[int, ...]]]  # each tensor's type and shape
 
 
-def graph_file(graph: str, variant: str) -> str:
+def variant_of(graph: str, variant: str) -> str:
     if variant == "mixed":  # for TensorRT versions whose FP16 attention goes wrong
-        variant = "fp32" if graph == "backbone" else "fp16"
-    return f"{graph}.{variant}.onnx"
+        return "fp32" if graph == "backbone" else "fp16"
+    return variant
+
+
+def graph_file(graph: str, variant: str) -> str:
+    return f"{graph}.{variant_of(graph, variant)}.onnx"
+
+
+def describe(checkpoint: Mapping[str, Any], shapes: Mapping[str, Any]) -> dict[str, Any]:
+    """A bundle's manifest but for its files, from a checkpoint's and the graphs' shapes."""
+    config, backbone = checkpoint["config"], checkpoint["config"]["backbone"]
+    return {
+        "preprocessing": {"side": backbone["grid"] * backbone["patch"], "resize": "stretch"},
+        "max_tokens": config["decoder"]["max_tokens"],
+        **shapes,
+        "config": config,
+        "weights": checkpoint["files"][WEIGHTS],
+        "provenance": checkpoint["provenance"],
+        "tuning": checkpoint.get("tuning", {}),
+        "vocabulary": checkpoint["vocabulary"],
+    }
 
 
 @dataclass(frozen=True)
@@ -61,6 +82,10 @@ class Bundle:
     def beams(self) -> int:
         """The number that its decoder is meant for."""
         return _LSTM_BEAMS if self.manifest["config"]["lstm"]["members"] else DEFAULT_BEAMS
+
+    @property
+    def variants(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(name.split(".")[1] for name in self.manifest["files"]))
 
     def graphs(self, variant: str) -> dict[str, Path]:
         """Each graph's file, checked: parts of two models would run and caption nonsense."""

@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 from safetensors.numpy import load_file, save
 
 from cwatr.runtime.store.files import Format, sha256, write_atomically
-from cwatr.runtime.store.hub import published_weights
 
 FORMAT = Format(
     "checkpoint", 3, "copy it again, or repeat the `cwatr train` command that wrote it", oldest=2
@@ -32,20 +31,23 @@ class Checkpoint:
         config, vocabulary = manifest["config"], manifest["vocabulary"]
         return cls(config, vocabulary, manifest["provenance"], weights, manifest.get("tuning", {}))
 
-    def write(self, folder: Path) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
-        data = save(self.weights)
-        write_atomically(folder / WEIGHTS, data)
-        content = {
+    def manifest(self) -> dict[str, Any]:
+        return {
             "config": self.config,
             "provenance": self.provenance,
             "tuning": self.tuning,
-            "files": {WEIGHTS: sha256(data)},
+            "files": {WEIGHTS: sha256(save(self.weights))},
             "vocabulary": self.vocabulary,
         }
-        FORMAT.write(folder, content)
+
+    def write(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        write_atomically(folder / WEIGHTS, save(self.weights))
+        FORMAT.write(folder, self.manifest())
 
     def all_weights(self) -> dict[str, NDArray[Any]]:
         """With the backbone's, which are downloaded if they are not cached."""
+        from cwatr.runtime.store.hub import published_weights  # its client is slow to import
+
         backbone = published_weights(self.config["backbone"])
         return {f"backbone.{name}": value for name, value in backbone.items()} | self.weights

@@ -16,6 +16,15 @@ def sha256(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
+def file_sha256(path: Path, start: int = 0) -> str:
+    running = hashlib.sha256()
+    with path.open("rb") as file:
+        file.seek(start)
+        while block := file.read(1 << 20):
+            running.update(block)
+    return running.hexdigest()
+
+
 def digest(content: object) -> str:
     """A checksum of JSON content, whatever its layout or line endings on disk."""
     return sha256(json.dumps(content, sort_keys=True).encode())
@@ -87,14 +96,12 @@ class Format:
 
     def checked(self, folder: Path, manifest: Mapping[str, Any], name: str) -> Path:
         """The path of one of the manifest's files, once its checksum is found right."""
-        path, running = folder / name, hashlib.sha256()
+        path = folder / name
         try:
-            with path.open("rb") as file:
-                while block := file.read(1 << 20):
-                    running.update(block)
+            checksum = file_sha256(path)
         except OSError as error:
             raise ModelError(f"cannot read {path} ({error.strerror}): {self.remedy}") from error
-        if running.hexdigest() != manifest["files"][name]:
+        if checksum != manifest["files"][name]:
             raise ModelError(f"{path} is damaged or belongs to another model: {self.remedy}")
         return path
 

@@ -8,7 +8,7 @@ from typing import Any
 from filelock import FileLock
 
 from cwatr.runtime.errors import UsageError
-from cwatr.runtime.store.files import Format, sha256, write_atomically
+from cwatr.runtime.store.files import Format, atomically, file_sha256
 
 _STAGING, _LOCK = ".staging", ".lock"
 
@@ -31,7 +31,7 @@ def write_folder(
     folder: Path,
     format_: Format,
     description: Mapping[str, Any],
-    files: Iterable[tuple[str, bytes]],
+    files: Iterable[tuple[str, bytes | Iterable[bytes]]],
     check: Callable[[Path], object],
 ) -> None:
     """Write aside, `check` what was written, then move it in with the manifest last."""
@@ -42,8 +42,9 @@ def write_folder(
         try:
             checksums = {}
             for name, data in files:
-                write_atomically(staging / name, data)
-                checksums[name] = sha256(data)
+                with atomically(staging / name) as file:
+                    file.writelines([data] if isinstance(data, bytes) else data)
+                checksums[name] = file_sha256(staging / name)
             format_.write(staging, {**description, "files": checksums})
             check(staging)
             for name in (*checksums, format_.manifest):
