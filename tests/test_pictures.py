@@ -332,6 +332,17 @@ def test_hdr_has_the_colours_of_the_ordinary_photograph(cup, format_, curve, tra
     assert error_of(hdr_file(format_, curve(light_of(cup, TO_REC2020)), transfer), cup) < 3
 
 
+def test_a_phones_compressed_hdr_is_upright_and_has_no_cast(cup):
+    values = np.rint(pq(light_of(np.rot90(cup), TO_REC2020)) * 65535).astype("<u2")
+    exif, file = Image.Exif(), io.BytesIO()
+    exif[0x0112] = 6
+    codes = {"color_primaries": 9, "transfer_characteristics": 16, "matrix_coefficients": 9}
+    heif = pillow_heif.from_bytes("RGB;16", values.shape[1::-1], values.tobytes())
+    heif.save(file, quality=80, exif=exif.tobytes(), **codes)
+    assert error_of(file.getvalue(), cup) < 5
+    np.testing.assert_allclose(pixels_of(file.getvalue()).mean((0, 1)), cup.mean((0, 1)), atol=1)
+
+
 def test_hdr_highlights_keep_their_detail():
     ramp = np.tile(np.linspace(0, 4, 200)[:, None], (4, 1, 3))  # to four times paper white
     read = pixels_of(hdr_file("PNG", pq(ramp), 16))[0, :, 1]

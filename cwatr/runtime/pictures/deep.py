@@ -5,6 +5,7 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageFile, TiffImagePlugin
+from pillow_heif import open_heif
 
 from cwatr.runtime.pictures.colour import is_hdr
 from cwatr.runtime.pictures.damage import without_metadata
@@ -60,6 +61,11 @@ def would_be_cut(image: Image.Image) -> bool:
 
 def deep_colour(image: ImageFile.ImageFile, stream: IO[bytes]) -> Image.Image | None:
     """None unless `image`, just opened from `stream`, has colour of more than 8 bits."""
+    if image.format == "HEIF" and image.info["bit_depth"] > 8 and is_hdr(image.info):
+        # libheif cuts before it converts to RGB, a green cast that HDR's steep curve shows.
+        heif = open_heif(read_all(stream), convert_hdr_to_8bit=False)
+        values = np.atleast_3d(np.asarray(heif))
+        return _image(values, image.info, premultiplied=heif.premultiplied_alpha)
     if image.format not in ("PNG", "PPM", "JPEG2000") or image.mode not in ("RGB", "RGBA"):
         return None
     codec, _, offset, arguments = image.tile[0]

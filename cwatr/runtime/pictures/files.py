@@ -77,7 +77,7 @@ def _decode(stream: IO[bytes], at_least: int | None) -> Sized:
         stream.seek(0)
         image.info[CICP] = cicp_in_header(stream.read(length))
     if whole := deep.deep_colour(image, stream):
-        return whole, size
+        return whole, whole.size
     reduced = at_least is not None and image.draft(None, (at_least, at_least)) is not None
     load(image)
     if image.format in ("JPEG", "MPO") and damage.may_lack_scans(image, stream):
