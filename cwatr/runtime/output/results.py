@@ -15,6 +15,7 @@ class DetectedObject:
     score: float
     box: Box
     attributes: list[str]  # surest first
+    track: int | None = field(default=None, compare=False)  # a stream's id for it, across frames
 
 
 @dataclass(frozen=True)
@@ -52,4 +53,7 @@ class Result:
         """The record that `cwatr caption --json` prints."""
         parts = ("objects", "mentions", "captions")
         nested = {name: [dict(vars(each)) for each in getattr(self, name)] for name in parts}
+        for found in nested["objects"]:
+            if found["track"] is None:  # only a stream has tracks
+                del found["track"]
         return {"source": self.source} | vars(self) | nested
