@@ -14,7 +14,7 @@ from cwatr.runtime.decoding.filters.base import Filter, Hypothesis, Scores, Toke
 from cwatr.runtime.decoding.filters.bias import Bias
 from cwatr.runtime.decoding.filters.endings import Endings, PhraseStates
 from cwatr.runtime.decoding.filters.length import Length
-from cwatr.runtime.decoding.filters.people import People, maybe_people
+from cwatr.runtime.decoding.filters.people import People, doubtful_words
 from cwatr.runtime.decoding.filters.repeats import Repeats, last_words
 from cwatr.runtime.decoding.filters.required import Required
 from cwatr.runtime.engines.backend import Run
@@ -37,7 +37,7 @@ class Search:
     def __init__(self, vocabulary: Vocabulary, max_tokens: int) -> None:
         self._vocabulary, self._max_tokens = vocabulary, max_tokens
         self._phrase_states, self._last_word = PhraseStates(vocabulary), last_words(vocabulary)
-        self._maybe_people = maybe_people(vocabulary)
+        self._doubtful_words = doubtful_words(vocabulary)
 
     def __call__(
         self, run: Run, count: int, rules: Rules, bias: NDArray[np.float32] | None = None
@@ -71,20 +71,23 @@ class Search:
             ends = tokens == END
             if length >= (rules.exact_tokens or 0):
                 # The forced candidate is END once a beam has all that is required.
-                finished.add(said, np.where(ends[..., -1], scores[..., -1], -np.inf))
+                ending = scores[..., -1]
+                finished.add(said, np.where(ends[..., -1], ending, -np.inf) if required else ending)
             scores[ends] = -np.inf
             flat = scores.reshape(count, -1)
             ranked = required.rank(flat) if required else (-flat).argsort(axis=1, kind="stable")
-            parents, columns = np.divmod(ranked[:, : rules.beams], tokens.shape[2])
-            kept = pictures, parents, columns
+            chosen, width = ranked[:, : rules.beams], tokens.shape[2]
+            kept = chosen + pictures * flat.shape[1]
             for rule in filters:
                 rule.advance(kept)
-            inputs = {"tokens": tokens[kept], "parents": parents}
-            totals, history = scores[kept], history[pictures, parents]
+            inputs = {"tokens": tokens.take(kept), "parents": chosen // width}
+            totals = scores.take(kept)
+            history = history.reshape(-1, steps + 1).take(kept // width, axis=0)
             history[..., length] = inputs["tokens"]
             # A picture is done when no open beam is, so far, better than the captions it will give.
-            done = totals.max(axis=1) / length <= finished.worst_kept()
-            if done.all():
+            best_open = totals.max(axis=1) if required else totals[:, 0]
+            done = best_open / length <= finished.worst_kept
+            if np.count_nonzero(done) == count:
                 break
             totals[done] = -np.inf
         return [finished.best(picture, filters) for picture in range(count)]
@@ -96,9 +99,8 @@ class Search:
         vocabulary, constraints = self._vocabulary, rules.constraints
         filters: list[Filter] = [
             Bias(bias),
-            Repeats(vocabulary, self._last_word),
             Endings(self._phrase_states, shape),
-            People(vocabulary, self._maybe_people, constraints),
+            People(vocabulary, self._doubtful_words, constraints),
             Articles(vocabulary, constraints),
         ]
         length = Length(vocabulary.word_counts, rules.max_words or self._max_tokens - 1)
@@ -106,10 +108,12 @@ class Search:
             filters.append(length)
         if constraints and constraints.banned_after:
             filters.append(Banned(constraints))
-        if not (constraints and constraints.required):
-            return filters, None
-        required = Required(constraints, length, shape)
-        return [*filters, required], required
+        required = (
+            Required(constraints, length, shape) if constraints and constraints.required else None
+        )
+        if required:
+            filters.append(required)
+        return [*filters, Repeats(vocabulary, self._last_word, by_score=not required)], required
 
     def _steps(self, rules: Rules) -> int:
         if rules.exact_tokens or not rules.max_words or self._vocabulary.has_pieces:
@@ -134,14 +138,14 @@ class _Finished:
         self._means = np.full((shape[0], steps, shape[1]), -np.inf)
         self._histories: dict[int, Tokens] = {}
         self._n_best = n_best
+        self.worst_kept: Scores = np.full(shape[0], -np.inf)  # each picture's n-th best
 
     def add(self, history: Tokens, totals: Scores) -> None:
         length = history.shape[-1]
         self._means[:, length - 1], self._histories[length - 1] = totals / length, history
-
-    def worst_kept(self) -> Scores:
-        means = self._means.reshape(len(self._means), -1)
-        return np.sort(means, axis=1)[:, -self._n_best]
+        self.worst_kept = np.sort(self._means[:, :length].reshape(len(totals), -1))[
+            :, -self._n_best
+        ]
 
     def best(self, picture: int, filters: Sequence[Filter]) -> list[Hypothesis]:
         means, found = self._means[picture], dict[tuple[int, ...], Hypothesis]()

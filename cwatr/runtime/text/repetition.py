@@ -21,7 +21,7 @@ class Repeat(Enum):
 def repeat_of(said: Sequence[str]) -> Repeat | None:
     """Judge the last token. A modifier can set a noun apart: "a red bus and a blue bus"."""
     now, word = len(said) - 1, said[-1].rpartition(" ")[2]
-    earlier = [i for i in range(now) if said[i].rpartition(" ")[2] == word]
+    earlier = [i for i in range(now) if word in said[i] and said[i].rpartition(" ")[2] == word]
     if not earlier:
         return None
     if earlier[-1] >= _phrase_start(said, now):

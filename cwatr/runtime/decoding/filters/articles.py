@@ -5,7 +5,7 @@ finished caption, since refusing the word would waste the bonus.
 """
 
 from cwatr.runtime.decoding.constraints import Constraints
-from cwatr.runtime.decoding.filters.base import FAULT, Filter, Hypothesis, Scores, Tokens
+from cwatr.runtime.decoding.filters.base import FAULT, Filter, Hypothesis, Scores, Tokens, indices
 from cwatr.runtime.text.english import article, attribute_of
 from cwatr.runtime.text.repetition import follows_noun
 from cwatr.runtime.text.vocabulary import Vocabulary
@@ -20,14 +20,12 @@ class Articles(Filter):
 
     def apply(self, history: Tokens, tokens: Tokens, scores: Scores) -> None:
         if not self._may_mend and self._a:
-            for beam in zip(*(history[..., -1] == self._a[0]).nonzero(), strict=True):
+            for beam in indices(history[..., -1] == self._a[0]):
                 scores[beam] -= [FAULT * self._takes_an(token) for token in tokens[beam].tolist()]
 
     def finish(self, picture: int, hypothesis: Hypothesis) -> Hypothesis:
-        tokens = list(hypothesis.tokens)
-        for index in reversed(range(len(tokens) - 1)):
-            if tokens[index] not in self._a + self._an:
-                continue
+        tokens, articles = list(hypothesis.tokens), self._a + self._an
+        for index in reversed([i for i, token in enumerate(tokens[:-1]) if token in articles]):
             without = tokens[:index] + tokens[index + 1 :]
             if self._is_mass(tokens[index + 1 :]) and (
                 not self._constraints or self._constraints.kept_by(without)

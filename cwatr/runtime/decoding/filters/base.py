@@ -1,5 +1,6 @@
 """What the search asks of each of its rules."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +9,6 @@ from numpy.typing import NDArray
 
 Tokens = NDArray[np.int64]
 Scores = NDArray[Any]
-Kept = tuple[Tokens, Tokens, Tokens]  # indexes [pictures, beams, candidates] to the next beams
 
 FAULT = 1e3  # the cost of bad English: finite, so that a beam with nothing else to say goes on
 
@@ -17,6 +17,19 @@ FAULT = 1e3  # the cost of bad English: finite, so that a beam with nothing else
 class Hypothesis:
     tokens: list[int]
     log_prob: float  # the mean over its tokens and the end token, without any bias
+
+
+def occurs(candidates: NDArray[Any], history: NDArray[Any]) -> NDArray[np.bool_]:
+    """Whether each candidate is in its beam's history."""
+    # With time as the outer axis, NumPy reduces whole blocks and not many short rows.
+    steps = np.ascontiguousarray(history.transpose(2, 0, 1))[..., None]
+    found: NDArray[np.bool_] = np.logical_or.reduce(steps == candidates)
+    return found
+
+
+def indices(mask: NDArray[np.bool_]) -> Iterable[tuple[int, ...]]:
+    """Where the mask is true, which at most steps is nowhere."""
+    return zip(*(x.tolist() for x in mask.nonzero()), strict=True) if np.count_nonzero(mask) else ()
 
 
 class Filter:
@@ -28,8 +41,8 @@ class Filter:
         `history` [pictures, beams, so far] begins with the start token.
         """
 
-    def advance(self, kept: Kept) -> None:
-        """Follow the candidates that go on."""
+    def advance(self, kept: Tokens) -> None:
+        """Follow the candidates that go on. `kept` [pictures, beams] has their flat indices."""
 
     def finish(self, picture: int, hypothesis: Hypothesis) -> Hypothesis | None:
         """Mend a finished caption, or discard it."""

@@ -5,7 +5,7 @@ The step graph, which sees one word back, already keeps a caption from ending in
 
 import numpy as np
 
-from cwatr.runtime.decoding.filters.base import FAULT, Filter, Kept, Scores, Tokens
+from cwatr.runtime.decoding.filters.base import FAULT, Filter, Scores, Tokens
 from cwatr.runtime.text import english
 from cwatr.runtime.text.vocabulary import END, Vocabulary
 
@@ -17,7 +17,7 @@ class PhraseStates:
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         find = vocabulary.find
-        self.next = np.full((len(_STATES), len(vocabulary.words)), _FREE, np.int8)
+        self.next = np.full((len(_STATES), len(vocabulary.words)), _FREE)
         self.next[:, find(["a", "an"])] = _AFTER_A
         self.next[:, find(["the"])] = _AFTER_THE
         self.next[_AFTER_A:, find(english.NEVER_NOUNS)] = _NEEDS_NOUN
@@ -31,11 +31,12 @@ class PhraseStates:
 class Endings(Filter):
     def __init__(self, machine: PhraseStates, shape: tuple[int, int]) -> None:
         self._machine, self._states = machine, np.full(shape, _FREE)
+        self._width = machine.next.shape[1]
 
     def apply(self, history: Tokens, tokens: Tokens, scores: Scores) -> None:
-        transitions = self._states[..., None], tokens
-        scores -= self._machine.cost[transitions]
-        self._next_states = self._machine.next[transitions]
+        transitions = self._states[..., None] * self._width + tokens
+        scores -= self._machine.cost.take(transitions)
+        self._next_states = self._machine.next.take(transitions)
 
-    def advance(self, kept: Kept) -> None:
-        self._states = self._next_states[kept]
+    def advance(self, kept: Tokens) -> None:
+        self._states = self._next_states.take(kept)

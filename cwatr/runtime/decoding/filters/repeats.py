@@ -3,13 +3,14 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from cwatr.runtime.decoding.filters.base import FAULT, Filter, Kept, Scores, Tokens
+from cwatr.runtime.decoding.filters.base import FAULT, Filter, Scores, Tokens, indices, occurs
 from cwatr.runtime.text.repetition import Repeat, follows_noun, repeat_of
 from cwatr.runtime.text.vocabulary import END, Vocabulary
 
 # Only the next word tells "tennis on a tennis court" from "a couch and a couch". Until then the
 # beam pays this, so that others stay alive; it is paid back if the word was a modifier.
 _DEPOSIT = 3.0
+_FEW = 2  # suspects that are sooner judged than sifted
 
 
 def last_words(vocabulary: Vocabulary) -> NDArray[np.float32]:
@@ -22,18 +23,25 @@ def last_words(vocabulary: Vocabulary) -> NDArray[np.float32]:
 
 
 class Repeats(Filter):
-    def __init__(self, vocabulary: Vocabulary, last_word: NDArray[np.float32]) -> None:
+    def __init__(
+        self, vocabulary: Vocabulary, last_word: NDArray[np.float32], by_score: bool
+    ) -> None:
+        """`by_score`: the best scores go on as this filter leaves them, so losers need no look."""
+        self._by_score = by_score
         self._words, self._last_word = vocabulary.words, last_word
         self._undecided: NDArray[np.bool_] | None = None  # the beams, then the candidates
 
     def apply(self, history: Tokens, tokens: Tokens, scores: Scores) -> None:
         words, undecided, self._undecided = self._words, self._undecided, None
         if undecided is not None:
-            for beam in zip(*undecided.nonzero(), strict=True):
+            for beam in indices(undecided):
                 was_noun = [t == END or follows_noun(words[t]) for t in tokens[beam].tolist()]
                 scores[beam] += _DEPOSIT - FAULT * np.array(was_noun)
-        same = self._last_word[history][..., None, :] == self._last_word[tokens][..., None]
-        for picture, beam, column in zip(*same.any(axis=-1).nonzero(), strict=True):
+        suspects = occurs(self._last_word.take(tokens), self._last_word.take(history))
+        if self._by_score and np.count_nonzero(suspects) > _FEW:
+            safe = np.where(suspects | (tokens == END), -np.inf, scores).reshape(len(scores), -1)
+            suspects &= scores >= np.sort(safe)[:, -scores.shape[1], None, None]
+        for picture, beam, column in indices(suspects):
             said = [words[token] for token in history[picture, beam, 1:].tolist()]
             candidate = picture, beam, column
             repeat = repeat_of([*said, words[tokens[candidate]]])
@@ -45,6 +53,6 @@ class Repeats(Filter):
                     self._undecided = np.zeros(tokens.shape, bool)
                 self._undecided[candidate] = True
 
-    def advance(self, kept: Kept) -> None:
+    def advance(self, kept: Tokens) -> None:
         if self._undecided is not None:
-            self._undecided = self._undecided[kept]
+            self._undecided = self._undecided.take(kept)

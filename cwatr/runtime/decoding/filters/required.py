@@ -7,7 +7,7 @@ fits, yet is never crowded out.
 import numpy as np
 
 from cwatr.runtime.decoding.constraints import Constraints
-from cwatr.runtime.decoding.filters.base import Filter, Kept, Scores, Tokens
+from cwatr.runtime.decoding.filters.base import Filter, Scores, Tokens
 from cwatr.runtime.decoding.filters.length import Length
 
 
@@ -48,5 +48,6 @@ class Required(Filter):
         ranked: Tokens = order[pictures, turns]
         return ranked
 
-    def advance(self, kept: Kept) -> None:
-        self._progress, self._just_finished = self._after[kept], self._finishing[kept]
+    def advance(self, kept: Tokens) -> None:
+        self._progress = self._after.reshape(-1, len(self._phrases))[kept]
+        self._just_finished = self._finishing.take(kept)
