@@ -170,7 +170,6 @@ def test_a_missing_repository_and_offline_mode_give_the_remedy(hub, monkeypatch)
 
 @pytest.mark.parametrize("cached", [FILE, FILE[:-400_000], b""], ids=["whole", "short", "empty"])
 def test_the_whole_file_in_the_hubs_cache_is_used_if_it_is_sound(hub, tmp_path, cached):
-    (tmp_path / "file").write_bytes(cached)
-    with published(tmp_path / "file", "a/b", tmp_path / "hub", offline=cached == FILE):
+    with published(cached, "a/b", tmp_path / "hub", offline=cached == FILE):
         np.testing.assert_equal(published_weights(SOURCE), TOWER)
     assert (hub.sent == 0) == (cached == FILE)

@@ -16,15 +16,15 @@ from cwatr.models.store import from_checkpoint, to_checkpoint
 from cwatr.runtime.store.bundle import BUNDLE, GRAPHS, Bundle
 from cwatr.runtime.store.checkpoint import FORMAT, Checkpoint
 from cwatr.training.engine.optimizer import Muon
-from tests.tiny import published
+from tests.tiny import RELEASED, published
 
-RELEASED = Path(__file__).parent / "released" / "models"
 RESULTS = [json.loads(line) for line in (RELEASED / "captions.jsonl").read_text().splitlines()]
 
 
 @pytest.fixture
 def backbone(tmp_path):
-    with published(RELEASED / "backbone.safetensors", "cwatr/tiny", tmp_path / "hub"):
+    weights = (RELEASED / "backbone.safetensors").read_bytes()
+    with published(weights, "cwatr/tiny", tmp_path / "hub"):
         yield
 
 

@@ -12,10 +12,14 @@ from cwatr.runtime.engines.gpu import requirements
 from tests.standins.cuda import Cuda
 from tests.standins.onnxruntime_gpu import onnxruntime_gpu
 from tests.standins.tensorrt import TensorRt
+from tests.tiny import RELEASED
+
+PICTURE = RELEASED / "data" / "images" / "1.png"
 
 
 @pytest.fixture
-def gpu(swap_module, monkeypatch, bundle, cli):
+def gpu(swap_module, monkeypatch, cli):
+    """It runs a tiny model, until a test sets its `model`."""
     cuda = Cuda()
     trt, ort = TensorRt(cuda), onnxruntime_gpu(cuda)
     swap_module("cuda.bindings", SimpleNamespace(runtime=cuda))
@@ -25,12 +29,14 @@ def gpu(swap_module, monkeypatch, bundle, cli):
         monkeypatch.setattr(module, "onnxruntime", lambda: ort)
 
     def load(device, precision="fp32"):
-        return Captioner.load(bundle.folder, device=device, precision=precision)
+        return Captioner.load(gpu.model, device=device, precision=precision)
 
     def build(*options, precision="fp32"):
-        return cli("build", "--model", bundle.folder, "--precision", precision, *options)
+        return cli("build", "--model", gpu.model, "--precision", precision, *options)
 
-    return SimpleNamespace(cuda=cuda, trt=trt, ort=ort, load=load, build=build)
+    gpu = SimpleNamespace(cuda=cuda, trt=trt, ort=ort, load=load, build=build)
+    gpu.model = RELEASED / "bundle"
+    return gpu
 
 
 def assert_alike(found, expected):
@@ -44,6 +50,7 @@ def assert_alike(found, expected):
 
 @pytest.mark.parametrize("device", ["tensorrt", "cuda"])
 def test_captions_are_the_cpu_backends(gpu, device, exact_captioner, photos, monkeypatch):
+    gpu.model = exact_captioner.bundle.folder
     if device == "tensorrt":
         assert gpu.build("--batch-sizes", 1, 4)[0] == 0
     else:
@@ -57,7 +64,10 @@ def test_captions_are_the_cpu_backends(gpu, device, exact_captioner, photos, mon
 
 
 @pytest.mark.parametrize("device", ["tensorrt", "cuda"])
-def test_a_warm_caption_allocates_nothing_and_leaves_the_cache_on_the_device(gpu, device, photos):
+def test_a_warm_caption_allocates_nothing_and_leaves_the_cache_on_the_device(
+    gpu, device, bundle, photos
+):
+    gpu.model = bundle.folder
     captioner = gpu.load(device)
     captioner.caption(photos["cat"])
     gpu.cuda.counts.clear()
@@ -74,16 +84,17 @@ def test_a_warm_caption_allocates_nothing_and_leaves_the_cache_on_the_device(gpu
 
 
 @pytest.mark.parametrize("device", ["tensorrt", "cuda"])
-def test_a_failed_capture_only_costs_speed(gpu, device, exact_captioner, photos):
+def test_a_failed_capture_only_costs_speed(gpu, device):
     gpu.cuda.can_capture = False
     with pytest.warns(UserWarning, match="without.*CUDA graph"):
-        result = gpu.load(device).caption(photos["cat"])
-    assert_alike([result], [exact_captioner.caption(photos["cat"])])
+        result = gpu.load(device).caption(PICTURE)
+    assert_alike([result], [gpu.load("cpu").caption(PICTURE)])
     assert gpu.cuda.counts["replays"] == 0
 
 
 @pytest.mark.parametrize("precision", ["fp16", "mixed"])
-def test_half_precision_engines_pass_their_check(gpu, photos, precision):
+def test_half_precision_engines_pass_their_check(gpu, bundle, photos, precision):
+    gpu.model = bundle.folder
     assert "cat" in gpu.load("tensorrt", precision).caption(photos["cat"]).text
 
 
@@ -122,7 +133,7 @@ def test_stale_or_damaged_engines_are_built_again(gpu, cache):
 
 @pytest.mark.parametrize(
     ("tensor", "value"),
-    [("features", np.nan), ("boxes", 0.5), ("next_state_3", 0), ("candidates", 7)],
+    [("features", np.nan), ("boxes", 0.5), ("next_state_1", 0), ("candidates", 7)],
 )
 def test_engines_that_compute_wrongly_are_refused(gpu, cache, tensor, value):
     gpu.trt.tamper = lambda outputs: tensor in outputs and outputs[tensor].fill(value)
@@ -137,20 +148,20 @@ def test_a_cache_that_cannot_be_written_is_named(gpu, cache):
         gpu.load("tensorrt")
 
 
-def test_failures_while_running_name_their_cause_and_pass(gpu, exact_captioner, photos):
+def test_failures_while_running_name_their_cause_and_pass(gpu):
     captioner = gpu.load("tensorrt")
-    gpu.cuda.free_bytes = 500_000
+    gpu.cuda.free_bytes = 1000
     with pytest.raises(DeviceError, match="out of memory"):
-        captioner.caption(photos["cat"])
+        captioner.caption(PICTURE)
     gpu.cuda.free_bytes, gpu.trt.failing = 2**32, "illegal address"
     with pytest.raises(DeviceError, match="could not run backbone: illegal address"):
-        captioner.caption(photos["cat"])
+        captioner.caption(PICTURE)
     gpu.trt.failing = None
     gpu.trt.tamper = lambda outputs: "log_probs" in outputs and outputs["log_probs"].fill(np.nan)
     with pytest.raises(DeviceError, match="NaN"):
-        captioner.caption(photos["cat"])
+        captioner.caption(PICTURE)
     gpu.trt.tamper = lambda outputs: None
-    assert_alike([captioner.caption(photos["cat"])], [exact_captioner.caption(photos["cat"])])
+    assert_alike([captioner.caption(PICTURE)], [gpu.load("cpu").caption(PICTURE)])
 
 
 def test_an_asked_device_never_falls_back(gpu, swap_module):
