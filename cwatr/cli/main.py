@@ -10,7 +10,7 @@ from importlib import import_module
 from cwatr import __version__
 from cwatr.runtime.errors import CwatrError, UsageError
 
-_COMMANDS = "caption batch stream bench evaluate train export calibrate build doctor".split()
+_COMMANDS = "caption batch stream names bench evaluate train export calibrate build doctor".split()
 _EXTRA_OF = {
     **dict.fromkeys(("torch", "onnxscript", "onnx_ir", "scipy", "nltk", "transformers"), "train"),
     **dict.fromkeys(("fsspec", "pyarrow"), "batch"),

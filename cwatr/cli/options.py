@@ -1,13 +1,16 @@
 """Options and output that several commands share."""
 
 import argparse
+import csv
 import json
 import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from cwatr.data.text import read_text
 from cwatr.runtime.captioner import Captioner
+from cwatr.runtime.errors import UsageError
 from cwatr.runtime.options import OPTIONS, Options, resolve
 
 
@@ -16,8 +19,12 @@ def add_options(parser: argparse.ArgumentParser, names: Iterable[str] = OPTIONS)
     group = parser.add_argument_group("model and captions")
     for name in names:
         option = OPTIONS[name]
+        flag = option.flag or f"--{name.replace('_', '-')}"
+        if option.type is bool:
+            group.add_argument(flag, dest=name, action="store_true", help=option.help)
+            continue
         group.add_argument(
-            option.flag or f"--{name.replace('_', '-')}",
+            flag,
             dest=name,
             action="append" if option.is_list else "store",
             type=option.type,
@@ -33,7 +40,20 @@ def add_model(parser: argparse.ArgumentParser) -> None:
 
 def options_of(options: argparse.Namespace) -> Options:
     """The arguments of `Captioner.load`, checked."""
-    return resolve(Options, {name: getattr(options, name, None) for name in OPTIONS})
+    given = {name: getattr(options, name, None) for name in OPTIONS}
+    given["names"] = [name for text in given["names"] or () for name in _names_in(text)]
+    return resolve(Options, given)
+
+
+def _names_in(text: str) -> list[str]:
+    """@FILE stands for that file's lines, apart from those that begin with #."""
+    if not text.startswith("@"):
+        return [text]
+    lines = read_text(Path(text[1:]).expanduser()).splitlines()
+    cells = csv.reader(line for line in lines if not line.lstrip().startswith("#"))
+    if not (names := [cell for row in cells for cell in row if cell.strip()]):
+        raise UsageError(f"{text[1:]} holds no names")
+    return names
 
 
 def add_references(parser: argparse.ArgumentParser, required: bool = False) -> None:

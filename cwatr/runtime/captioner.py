@@ -10,11 +10,13 @@ from itertools import islice
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
 from cwatr.runtime.engines.cores import default_threads
 from cwatr.runtime.engines.devices import Choice, open_backend
 from cwatr.runtime.errors import BatchError, PictureError, UsageError
+from cwatr.runtime.names.given import need_lexicon
 from cwatr.runtime.options import Controls, LoadOptions, Model, resolve
 from cwatr.runtime.output.results import Result
 from cwatr.runtime.pictures.folders import expand
@@ -88,6 +90,24 @@ class Captioner:
         """Like `caption_batch`, but lazy, and an unreadable picture yields its error."""
         pipeline = pipeline_of(self)  # held from here on, so that `close` lets the batch finish
         return self._each(pipeline, _as_many(pictures), pipeline.request(controls))
+
+    @property
+    def names(self) -> list[str]:
+        """What the model can name, in alphabetical order."""
+        return pipeline_of(self).vocabulary.names
+
+    def embed_text(self, texts: Iterable[str] | str) -> NDArray[np.float32]:
+        """A row of unit length for each text, to compare with the results' `embedding`.
+
+        One string gives one row. The first call downloads the text tower, of 1.2 GB.
+        """
+        need_lexicon(self.bundle, "embed_text")
+        texts = [texts] if isinstance(texts, str) else [*texts]
+        if wrong := [text for text in texts if not isinstance(text, str)]:
+            raise UsageError(f"embed_text takes strings, not {wrong[0]!r}")
+        from cwatr.runtime.names.text_tower import embed_texts
+
+        return embed_texts(texts)
 
     def warm_up(self) -> None:
         """Spend the first run's extra time now, not on the first real picture."""

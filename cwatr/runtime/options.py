@@ -15,12 +15,14 @@ from cwatr.runtime.engines.devices import DEVICES, PRECISIONS
 from cwatr.runtime.errors import UsageError
 from cwatr.runtime.output.results import MIN_OBJECT_SCORE
 from cwatr.runtime.text.english import split_words
+from cwatr.runtime.text.lexicon import MAX_GIVEN
 from cwatr.runtime.tuning import DEFAULT_DETAIL, DETAILS
 
 Model = str | os.PathLike[str] | None
 Words = Iterable[str] | str | None
 
 T = TypeVar("T", bound=Mapping[str, object])
+_NAME_WORDS, _LONGEST_NAME = 6, 80
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,32 @@ def _phrases(help: str, flag: str, most: int) -> Option:
     return Option(f"{help}; may be repeated", str, "WORD", check, [], flag)
 
 
+def _check_names(name: str, value: Any) -> list[str]:
+    texts = [*value] if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+    if wrong := [text for text in texts if not isinstance(text, str)]:
+        raise UsageError(f"{name} takes words or phrases, not {wrong[0]!r}")
+    parts = (" ".join(part.split()) for text in texts for part in text.split(","))
+    labels = [*dict.fromkeys(filter(None, parts))]
+    if len(labels) > MAX_GIVEN:
+        raise UsageError(f"at most {MAX_GIVEN} names can be given, not {len(labels)}")
+    for label in labels:
+        if label.startswith("@"):
+            raise UsageError(f"{label!r} is no name: only the command line reads names from a file")
+        if len(label) > _LONGEST_NAME or not 1 <= len(split_words(label)) <= _NAME_WORDS:
+            limits = f"1 to {_NAME_WORDS} words and at most {_LONGEST_NAME} characters"
+            raise UsageError(f"a name has {limits}, unlike {label[: 2 * _LONGEST_NAME]!r}")
+    return labels
+
+
+def _switch(help: str) -> Option:
+    def check(name: str, value: Any) -> bool:
+        if not isinstance(value, bool):
+            raise UsageError(f"{name} must be true or false, not {value!r}")
+        return value
+
+    return Option(help, bool, "", check, False)
+
+
 class Controls(TypedDict, total=False):
     """What each call may ask of its results. None leaves a control as it is."""
 
@@ -89,6 +117,10 @@ class Controls(TypedDict, total=False):
     beams: Annotated[int | None, _count("1 is greedy (default: the model's own)", MAX_BEAMS)]
     min_score: Annotated[float | None, _score("a less sure caption comes back empty", 0.0)]
     min_object_score: Annotated[float | None, _score("drop less sure objects", MIN_OBJECT_SCORE)]
+    names: Annotated[
+        Words, Option("your own names for things, with commas", str, "A,B|@FILE", _check_names, [])
+    ]
+    embeddings: Annotated[bool | None, _switch("add each picture's embedding to its result")]
 
 
 class LoadOptions(Controls, total=False):

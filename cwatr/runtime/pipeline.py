@@ -6,6 +6,7 @@ in their own ways, get this object from `captioner.pipeline_of`.
 
 import os
 from collections.abc import Sequence
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -13,31 +14,56 @@ from cwatr.runtime.decoding.filters.base import Hypothesis
 from cwatr.runtime.decoding.search import Search
 from cwatr.runtime.decoding.word_bias import WordBias
 from cwatr.runtime.engines.backend import PERCEPTION_OUTPUTS, Backend, StageTimer, untimed
-from cwatr.runtime.options import Controls, resolve
+from cwatr.runtime.names.given import GivenNames
+from cwatr.runtime.options import OPTIONS, Controls, Words, resolve
 from cwatr.runtime.output.builder import ResultBuilder
 from cwatr.runtime.output.results import Result
 from cwatr.runtime.pictures.blank import why_blank, with_contrast
 from cwatr.runtime.pictures.reading import Frame
 from cwatr.runtime.request import Request
 from cwatr.runtime.store.bundle import Bundle
+from cwatr.runtime.text.vocabulary import Vocabulary
 from cwatr.runtime.tuning import Tuning
+
+_NAME_LISTS = 8  # that stay prepared
+
+
+class _Language:
+    """All that depends on the vocabulary, and so on the user's own names."""
+
+    def __init__(self, bundle: Bundle, names: Sequence[str]) -> None:
+        given, tuning = GivenNames(bundle, names), Tuning.of(bundle.manifest)
+        self.vocabulary, self.inputs = given.vocabulary, given.inputs
+        self.search = Search(self.vocabulary, bundle.max_tokens)
+        self.bias = WordBias(self.vocabulary, tuning)
+        self.builder = ResultBuilder(self.vocabulary, tuning)
 
 
 class Pipeline:
     def __init__(self, bundle: Bundle, backend: Backend, defaults: Controls) -> None:
         self.bundle, self.backend, self._defaults = bundle, backend, defaults
         self._process = os.getpid()
-        self._default_request = Request.of(bundle, defaults)
-        self._search = Search(bundle.vocabulary, bundle.max_tokens)
-        tuning = Tuning.of(bundle.manifest)
-        self._bias = WordBias(bundle.vocabulary, tuning)
-        self._builder = ResultBuilder(bundle.vocabulary, tuning)
+        self._language = lru_cache(_NAME_LISTS)(partial(_Language, bundle))
+        self._default_request = self._checked(defaults)
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        """With the names that the model was loaded with."""
+        return self._language(self._default_request.names).vocabulary
+
+    def names_to_download(self, names: Words) -> list[str]:
+        """Those that are neither in the lexicon, nor in the bundle, nor in the cache."""
+        return GivenNames(self.bundle, OPTIONS["names"].check("names", names or ())).to_download
 
     def request(self, controls: Controls | None = None) -> Request:
         """Check the controls once, for any number of runs."""
         if not controls:
             return self._default_request
-        return Request.of(self.bundle, resolve(Controls, controls, self._defaults))
+        return self._checked(resolve(Controls, controls, self._defaults))
+
+    def _checked(self, controls: Controls) -> Request:
+        language = self._language(tuple(controls["names"] or ()))
+        return Request.of(self.bundle, controls, language.vocabulary)
 
     def run(
         self,
@@ -65,13 +91,15 @@ class Pipeline:
         self, frames: Sequence[Frame], request: Request, timer: StageTimer, backend: Backend
     ) -> list[Result]:
         pixels, count = np.stack([with_contrast(frame.pixels) for frame in frames]), len(frames)
+        language = self._language(request.names)
         timer("preprocess")
-        with backend.run(pixels, request.rules.beams, timer) as run:
-            perception = {name: run.perception[name] for name in PERCEPTION_OUTPUTS}
+        with backend.run(pixels, request.rules.beams, timer, language.inputs) as run:
+            outputs = run.perception
+            perception = {name: outputs[name] for name in PERCEPTION_OUTPUTS if name in outputs}
             hypotheses: Sequence[Sequence[Hypothesis]] = [()] * count
             if not request.objects_only:
-                bias = self._bias(perception, count, request.detail)
-                hypotheses = self._search(run, count, request.rules, bias)
+                bias = language.bias(perception, count, request.detail)
+                hypotheses = language.search(run, count, request.rules, bias)
             rows = ({name: x[row] for name, x in perception.items()} for row in range(count))
             parts = zip(rows, frames, hypotheses, strict=True)
-            return [self._builder(*each, request) for each in parts]
+            return [language.builder(*each, request) for each in parts]

@@ -7,6 +7,7 @@ from typing import Any
 from cwatr.runtime.decoding.constraints import Constraints
 from cwatr.runtime.decoding.search import MAX_BEAMS, Rules
 from cwatr.runtime.errors import UsageError
+from cwatr.runtime.names.given import GivenNames, need_lexicon
 from cwatr.runtime.store.bundle import Bundle
 from cwatr.runtime.text.inflection import forms_of
 from cwatr.runtime.text.people import labels_person
@@ -19,19 +20,32 @@ class Request:
     detail: str
     min_score: float
     min_object_score: float
+    names: tuple[str, ...] = ()
+    embeddings: bool = False
     objects_only: bool = False
 
     @classmethod
-    def of(cls, bundle: Bundle, controls: Mapping[str, Any]) -> "Request":
-        """`controls` come from `options.resolve`."""
-        rules = _rules(bundle, controls)
-        return cls(rules, controls["detail"], controls["min_score"], controls["min_object_score"])
+    def of(
+        cls, bundle: Bundle, controls: Mapping[str, Any], vocabulary: Vocabulary | None = None
+    ) -> "Request":
+        """`controls` come from `options.resolve`. A given `vocabulary` has their names."""
+        vocabulary = vocabulary or GivenNames(bundle, controls["names"]).vocabulary
+        if controls["embeddings"]:
+            need_lexicon(bundle, "embeddings")
+        return cls(
+            _rules(bundle, controls, vocabulary),
+            controls["detail"],
+            controls["min_score"],
+            controls["min_object_score"],
+            tuple(controls["names"]),
+            controls["embeddings"],
+        )
 
 
-def _rules(bundle: Bundle, controls: Mapping[str, Any]) -> Rules:
+def _rules(bundle: Bundle, controls: Mapping[str, Any], vocabulary: Vocabulary) -> Rules:
     longest = bundle.max_tokens - 1
     max_words = min(longest, controls["max_words"] or longest)
-    constraints = _constraints(bundle.vocabulary, controls["required"], controls["banned"], longest)
+    constraints = _constraints(vocabulary, controls["required"], controls["banned"], longest)
     if constraints and constraints.fewest_words > max_words:
         raise UsageError(f"the required words do not fit in {max_words} words")
     beams = max(controls["beams"] or bundle.beams, controls["n_best"])

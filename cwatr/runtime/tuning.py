@@ -39,6 +39,13 @@ class Tuning:
     min_keyword_score: float = 0.05
     min_mention_score: float = 0.12  # the caption is a second witness, so a faint box will do
     score_scale: float = 1.5  # score = probability per token * tanh(this * its keywords' scores)
+    # The rest is for a model with a lexicon.
+    name_bonus: Mapping[str, float] = field(default_factory=dict)  # for the best name, by category
+    given_bonus: float = 3.0  # for one of the user's own names
+    sure_name_score: float = 0.4  # a name with this share gets all of its bonus
+    name_doubt: float = 0.0  # off the log-probability of a name that fits no better than average
+    doubt_free_logit: float = 5.0
+    name_support: tuple[float, float] = (12.0, 2.0)  # the logit that halves a score, and its scale
 
     @classmethod
     def of(cls, manifest: Mapping[str, Any]) -> "Tuning":

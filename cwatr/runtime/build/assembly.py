@@ -9,6 +9,7 @@ import onnx
 from cwatr.runtime.build.fp16 import to_fp16
 from cwatr.runtime.build.graphs import WEIGHT_PREFIX, fill, serialized
 from cwatr.runtime.build.int8 import to_dynamic_int8
+from cwatr.runtime.names.given import GivenNames
 from cwatr.runtime.store.bundle import BUNDLE, VARIANTS, Bundle, describe, graph_file, variant_of
 from cwatr.runtime.store.checkpoint import Checkpoint
 from cwatr.runtime.store.staging import write_folder
@@ -26,8 +27,12 @@ def assemble(
     templates: Templates,
     out: Path,
     check: Callable[[Bundle], object] = lambda _: None,
+    names: Sequence[str] = (),
 ) -> Bundle:
+    """The bundle will know `names` as if they were given at every load, with no download."""
     description = describe(checkpoint.manifest(), shapes_of(templates))
+    if names:
+        description |= GivenNames(Bundle(out, description), names).baked()
     files = graph_files(checkpoint, templates, VARIANTS)
     write_folder(out, BUNDLE, description, files, lambda staged: check(Bundle.open(staged)))
     return Bundle.open(out)

@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 import threading
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,8 +18,8 @@ from cwatr.runtime.store.named import PREPARED, NamedModel, prepared_graphs
 from cwatr.runtime.store.staging import folder_lock, write_folder
 
 
-def export_named(model: NamedModel, out: Path) -> Bundle:
-    return assemble(Checkpoint.read(model.checkpoint), _templates(model), out)
+def export_named(model: NamedModel, out: Path, names: Sequence[str] = ()) -> Bundle:
+    return assemble(Checkpoint.read(model.checkpoint), _templates(model), out, names=names)
 
 
 def prepare(model: NamedModel, cache: Path, variant: str) -> None:

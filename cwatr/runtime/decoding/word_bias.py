@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cwatr.runtime.decoding.detail import Detail
+from cwatr.runtime.decoding.name_bias import NameBias
 from cwatr.runtime.engines.backend import Tensors
 from cwatr.runtime.text import english
 from cwatr.runtime.text.english import split_words
@@ -15,7 +16,8 @@ from cwatr.runtime.tuning import Tuning
 
 class WordBias:
     def __init__(self, vocabulary: Vocabulary, tuning: Tuning) -> None:
-        self._tuning = tuning
+        self._tuning, self._label_classes = tuning, vocabulary.label_classes
+        self._names = NameBias(vocabulary, tuning) if vocabulary.lexicon else None
         self._detail, classes = Detail(vocabulary, tuning), vocabulary.classes
         nouns = Nouns(classes, (), english.LOOSE_SYNONYMS)
         # "an orange bus" and "a baby elephant" need no orange and no person.
@@ -23,11 +25,11 @@ class WordBias:
         names = [name for name in nouns.class_of if name not in modifiers]
         named = {t: name for name in names for t in vocabulary.find([name, *forms_of(name)])}
         self._tokens = np.array([*named], int)
-        # [classes, tokens]: a hot dog's box also allows "dog".
+        # [classes + 1, tokens]: a hot dog's box also allows "dog", and a box of no class nothing.
         self._allows = np.array(
             [
                 [nouns.class_of[name] == label or name in words for name in named.values()]
-                for label, words in zip(classes, map(split_words, classes), strict=True)
+                for label, words in ((x, split_words(x)) for x in (*classes, ""))
             ]
         )
 
@@ -35,7 +37,9 @@ class WordBias:
         """[count, words]"""
         bias = self._detail.bias(perception, count, detail)
         labels, scores = perception["labels"][:count], perception["scores"][:count, :, None]
-        best = (self._allows[labels] * scores).max(axis=1)
+        best = (self._allows[self._label_classes[labels]] * scores).max(axis=1)
         lacking = (1 - best / self._tuning.doubt_free_score).clip(min=0)
         bias[:, self._tokens] -= self._tuning.doubt * lacking
+        if self._names:
+            self._names.add(bias, perception)
         return bias

@@ -6,6 +6,7 @@ graph's `next_state_N` is its `state_N` of the following step.
 
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
+from types import MappingProxyType
 from typing import Any, Protocol
 
 import numpy as np
@@ -23,9 +24,17 @@ PERCEPTION_OUTPUTS = (
     "attribute_scores",
     "tag_scores",
     "keyword_scores",
+    # A model with a lexicon has these too.
+    "names",
+    "name_logits",
+    "name_forms",
+    "word_logits",
+    "embedding",
 )
 STEP_OUTPUTS = ("log_probs", "candidates")
 NEXT = "next_"
+GIVEN = "given_"  # inputs for the user's own names: the same for a whole batch, and 0 without any
+NO_NAMES: Tensors = MappingProxyType({})
 
 
 def untimed(stage: str) -> None:
@@ -37,7 +46,7 @@ class Run(Protocol):
 
     @property
     def perception(self) -> Tensors:
-        """The `PERCEPTION_OUTPUTS` tensors."""
+        """Those of the `PERCEPTION_OUTPUTS` that the model has."""
 
     def step(self, inputs: Tensors) -> tuple[NDArray[Any], NDArray[Any]]:
         """The `STEP_OUTPUTS`. An input that is left out keeps its last value."""
@@ -49,9 +58,13 @@ class Backend(Protocol):
         """The most pictures that one run takes."""
 
     def run(
-        self, pixels: NDArray[np.uint8], beams: int, timer: StageTimer = untimed
+        self,
+        pixels: NDArray[np.uint8],
+        beams: int,
+        timer: StageTimer = untimed,
+        given: Tensors = NO_NAMES,
     ) -> AbstractContextManager[Run]:
-        """Safe to call from several threads."""
+        """Safe to call from several threads. `given` has all of the `GIVEN` inputs, or none."""
 
     def for_throughput(self) -> "Backend":
         """The backend that gets through many pictures fastest when runs overlap."""

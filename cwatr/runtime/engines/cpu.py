@@ -12,7 +12,15 @@ from weakref import WeakSet
 import numpy as np
 from numpy.typing import NDArray
 
-from cwatr.runtime.engines.backend import NEXT, PERCEPTION_GRAPHS, StageTimer, Tensors, untimed
+from cwatr.runtime.engines.backend import (
+    GIVEN,
+    NEXT,
+    NO_NAMES,
+    PERCEPTION_GRAPHS,
+    StageTimer,
+    Tensors,
+    untimed,
+)
 from cwatr.runtime.engines.sessions import cpu_session
 
 _threaded: "WeakSet[CpuGraph]" = WeakSet()
@@ -25,11 +33,19 @@ class CpuGraph:
             _threaded.add(self)
         self.inputs = [value.name for value in self._session.get_inputs()]
         self.outputs = [value.name for value in self._session.get_outputs()]
+        self._defaults = {
+            value.name: np.zeros(value.shape, np.int64 if "int" in value.type else np.float32)
+            for value in self._session.get_inputs()
+            if value.name.startswith(GIVEN)
+        }
         self._stored_as = [name.removeprefix(NEXT) for name in self.outputs]
 
     def __call__(self, tensors: Tensors) -> dict[str, NDArray[Any]]:
-        values = self._session.run(self.outputs, {name: tensors[name] for name in self.inputs})
+        values = self._session.run(self.outputs, self.inputs_from(tensors))
         return dict(zip(self._stored_as, values, strict=True))
+
+    def inputs_from(self, tensors: Tensors) -> Tensors:
+        return self._defaults | {name: tensors[name] for name in self.inputs if name in tensors}
 
 
 class CpuRun:
@@ -38,9 +54,10 @@ class CpuRun:
         graphs: Mapping[str, Callable[[Tensors], Tensors]],
         pixels: NDArray[np.uint8],
         timer: StageTimer = untimed,
+        given: Tensors = NO_NAMES,
     ) -> None:
         self._graphs, self._timer = graphs, timer
-        self.perception: dict[str, NDArray[Any]] = {"pixels": pixels}
+        self.perception: dict[str, NDArray[Any]] = {"pixels": pixels, **given}
         for name in PERCEPTION_GRAPHS:
             self._run(name)
 
@@ -72,9 +89,13 @@ class CpuBackend:
         }
 
     def run(
-        self, pixels: NDArray[np.uint8], beams: int, timer: StageTimer = untimed
+        self,
+        pixels: NDArray[np.uint8],
+        beams: int,
+        timer: StageTimer = untimed,
+        given: Tensors = NO_NAMES,
     ) -> AbstractContextManager[CpuRun]:
-        return nullcontext(CpuRun(self.graphs, pixels, timer))
+        return nullcontext(CpuRun(self.graphs, pixels, timer, given))
 
     def for_throughput(self) -> "CpuBackend":
         """A picture for each core beats all cores on one picture."""

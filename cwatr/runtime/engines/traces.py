@@ -12,7 +12,12 @@ from cwatr.runtime.engines.backend import Tensors
 from cwatr.runtime.engines.cpu import CpuBackend, CpuGraph, CpuRun
 from cwatr.runtime.store.bundle import Bundle
 
-RANKED = ("boxes", "labels", "regions", "candidates")  # a near tie reorders these
+# Outputs in the order of another, so that a near tie there reorders them.
+RANKED = {
+    **dict.fromkeys(("boxes", "labels", "regions"), "scores"),
+    **dict.fromkeys(("names", "name_logits", "name_forms", "name_embeddings"), "tag_scores"),
+    "candidates": "log_probs",
+}
 MASKED_BELOW = -1e3
 _BEST_BOXES = 5
 
@@ -29,7 +34,7 @@ def record(bundle: Bundle, backend: CpuBackend, pixels: NDArray[np.uint8]) -> li
     calls = []
 
     def run(name: str, graph: CpuGraph, tensors: Tensors) -> Tensors:
-        calls.append(Call(name, {key: tensors[key] for key in graph.inputs}, graph(tensors)))
+        calls.append(Call(name, graph.inputs_from(tensors), graph(tensors)))
         return calls[-1].outputs
 
     taps = {name: partial(run, name, graph) for name, graph in backend.graphs.items()}

@@ -1,7 +1,7 @@
 """From the graphs' outputs and the search's tokens to a result."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import accumulate
 from typing import Any
 
@@ -35,7 +35,8 @@ class ResultBuilder:
         vocabulary, tuning = self._vocabulary, self._tuning
         keywords = perception["keyword_scores"]
         texts = [vocabulary.decode(each.tokens) for each in found]
-        scores = (self._confidence(*each, keywords) for each in zip(texts, found, strict=True))
+        names = self._names(perception)
+        scores = (self._confidence(*x, keywords, names) for x in zip(texts, found, strict=True))
         falling = accumulate(scores, min)  # they keep the search's order
         ranked = list(map(Caption, texts, falling))
         captions = [caption for caption in ranked if caption.score >= request.min_score]
@@ -46,21 +47,48 @@ class ResultBuilder:
         return Result(
             text,
             ranked[0].score if ranked else 0.0,
-            [*_surest(perception["tag_scores"], vocabulary.tags, tuning.min_tag_score, _MAX_TAGS)],
+            self._tags(perception, objects[:shown]),
             objects[:shown],
             frame.size,
             frame.source,
             _surest(keywords, vocabulary.keywords, tuning.min_keyword_score, _MAX_KEYWORDS),
-            self._grounding(text, objects, shown),
+            self._grounding(text, objects, shown, names),
             captions,
             UNSURE if ranked and not captions else None,
+            perception["embedding"].tolist() if request.embeddings else None,
         )
 
-    def _confidence(self, text: str, hypothesis: Hypothesis, keywords: NDArray[Any]) -> float:
-        """How sure the decoder is, times how far the keyword predictor bears its words out."""
+    def _names(self, perception: Tensors) -> dict[int, float]:
+        """The places in the lexicon of the picture's best names, with their logits."""
+        if not self._vocabulary.lexicon:
+            return {}
+        kept = perception["tag_scores"] > 0
+        names, logits = (perception[key][kept].tolist() for key in ("names", "name_logits"))
+        return dict(zip(names, logits, strict=True))
+
+    def _tags(self, perception: Tensors, objects: Sequence[DetectedObject]) -> list[str]:
+        tags, scores, floor = (
+            self._vocabulary.tags,
+            perception["tag_scores"],
+            self._tuning.min_tag_score,
+        )
+        if not self._vocabulary.lexicon:
+            return [*_surest(scores, tags, floor, _MAX_TAGS)]
+        # The picture's embedding is mostly of its subject, so the boxes add the lesser things.
+        sure = [tags[name] for name in perception["names"][scores >= floor].tolist()]
+        return [*dict.fromkeys([*sure, *(each.label for each in objects)])][:_MAX_TAGS]
+
+    def _confidence(
+        self, text: str, hypothesis: Hypothesis, keywords: NDArray[Any], names: Mapping[int, float]
+    ) -> float:
+        """How sure the decoder is, times how far the keywords or the names bear its words out."""
         columns = {self._keyword_of[word] for word in text.split() if word in self._keyword_of}
         total = keywords[sorted(columns)].sum()
         support = math.tanh(self._tuning.score_scale * total) if keywords.any() else 1
+        if names:
+            lexicon, (middle, scale) = self._vocabulary.lexicon, self._tuning.name_support
+            said = [x for place, x in names.items() if lexicon[place].is_in(text)]
+            support = 1 / (1 + math.exp((middle - max(said, default=middle - scale)) / scale))
         return round(math.exp(hypothesis.log_prob) * support, 4)
 
     def _objects(
@@ -72,7 +100,7 @@ class ResultBuilder:
         kept = (perception["scores"] > floor) & (boxes[:, 2:] > boxes[:, :2]).all(axis=1)
         return [
             DetectedObject(
-                self._vocabulary.classes[label],
+                self._vocabulary.labels[label],
                 round(score, 4),
                 tuple(box),
                 [*_surest(attributes, names, self._tuning.min_attribute_score, _MAX_ATTRIBUTES)],

@@ -48,6 +48,7 @@ class Result:
     mentions: list[Mention] = field(default_factory=list)
     captions: list[Caption] = field(default_factory=list)  # the n best; the first is `text`
     reason: str | None = None  # why `text` is empty: "black", "blank", "noise" or "unsure"
+    embedding: list[float] | None = field(default=None, repr=False)  # if asked for; of unit length
 
     def to_dict(self) -> dict[str, Any]:
         """The record that `cwatr caption --json` prints."""
@@ -56,4 +57,7 @@ class Result:
         for found in nested["objects"]:
             if found["track"] is None:  # only a stream has tracks
                 del found["track"]
-        return {"source": self.source} | vars(self) | nested
+        record = {"source": self.source} | vars(self) | nested
+        if self.embedding is None:
+            del record["embedding"]
+        return record

@@ -11,7 +11,7 @@ import numpy as np
 from cwatr.runtime.decoding.search import DEFAULT_BEAMS
 from cwatr.runtime.errors import ModelError
 from cwatr.runtime.store.checkpoint import WEIGHTS
-from cwatr.runtime.store.files import Format
+from cwatr.runtime.store.files import Format, digest
 from cwatr.runtime.text.vocabulary import Vocabulary
 
 BUNDLE = Format(
@@ -67,8 +67,9 @@ class Bundle:
 
     @property
     def identity(self) -> str:
-        """Of the trained weights. Graphs made from them differ in last bits between machines."""
-        return str(self.manifest["weights"])[:16]
+        """Of the weights and baked names. Graphs differ in their last bits between machines."""
+        weights, names = str(self.manifest["weights"]), self.manifest.get("names")
+        return (digest([weights, names]) if names else weights)[:16]
 
     @property
     def side(self) -> int:

@@ -14,7 +14,11 @@ from cwatr.runtime.store.files import file_sha256
 
 
 def published_weights(source: Mapping[str, Any]) -> dict[str, NDArray[Any]]:
-    """`source` gives the `repository`, its `revision` and the weight file's `sha256`.
+    return load_file(published_file(source))
+
+
+def published_file(source: Mapping[str, Any]) -> Path:
+    """`source` gives the `repository`, its `revision`, the `file` and that file's `sha256`.
 
     With a `prefix`, only the tensors whose names start with it are fetched. They come without
     the prefix, and `sha256` is that of their bytes in the file.
@@ -27,16 +31,17 @@ def published_weights(source: Mapping[str, Any]) -> dict[str, NDArray[Any]]:
             raise ModelError(
                 f"cannot download {repository} from {constants.ENDPOINT} "
                 f"({str(error).splitlines()[0] if str(error) else type(error).__name__}). "
-                "For an offline machine, run `cwatr export --out DIR` on one that is online, "
-                "copy DIR over, and pass it as the model."
+                "For an offline machine, run `cwatr export --out DIR` on one that is online "
+                "(with --names, if you use any), copy DIR over, and pass it as the model."
             ) from error
         if file:
-            return load_file(file)
+            return file
     raise ModelError(f"the download of {repository} does not match its checksum: try again later")
 
 
 def _whole_file(source: Mapping[str, Any], again: bool) -> Path | None:
     """None if it is damaged."""
     repository, revision = source["repository"], source["revision"]
-    file = Path(hf_hub_download(repository, WEIGHT_FILE, revision=revision, force_download=again))
+    name = source.get("file", WEIGHT_FILE)
+    file = Path(hf_hub_download(repository, name, revision=revision, force_download=again))
     return file if file_sha256(file) == source["sha256"] else None

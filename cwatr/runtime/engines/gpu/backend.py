@@ -9,7 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cwatr.runtime.engines.backend import (
+    GIVEN,
     NEXT,
+    NO_NAMES,
     PERCEPTION_GRAPHS,
     PERCEPTION_OUTPUTS,
     STEP_OUTPUTS,
@@ -52,10 +54,15 @@ class Plan:
             Arena(stream, {name: layout.pop(name) for name in names if name in layout}, pinned=True)
             for names in (["pixels"], ["logit_bias"], _CONTROLS, PERCEPTION_OUTPUTS, STEP_OUTPUTS)
         ]
+        given = {name: layout.pop(name) for name in [*layout] if name.startswith(GIVEN)}
+        self._given = [Arena(stream, given, pinned=True)] if given else []
+        self._uploaded: Tensors | None = None
         self._pixels, self._bias, self._controls, self._perception, self._outputs = mirrored
         self._resident = Arena(stream, layout, pinned=False)  # features and the KV cache
         addresses = {
-            k: v for each in (*mirrored, self._resident) for k, v in each.addresses.items()
+            name: address
+            for arena in (*mirrored, *self._given, self._resident)
+            for name, address in arena.addresses.items()
         }
         # TensorRT 10.3 cannot update a tensor in place, so two caches take turns.
         swapped = dict(addresses)
@@ -70,11 +77,16 @@ class Plan:
         self._count = self._taken = 0
         self._timer: StageTimer = untimed
 
-    def start(self, pixels: NDArray[np.uint8], timer: StageTimer) -> None:
+    def start(self, pixels: NDArray[np.uint8], timer: StageTimer, given: Tensors) -> None:
         """The bucket's spare rows keep older inputs, which are valid and affect no other row."""
         self._count, self._taken, self._timer = len(pixels), 0, timer
         self._pixels.host["pixels"][: self._count] = pixels
         self._pixels.upload()
+        for arena in self._given if given is not self._uploaded else ():
+            for name, values in arena.host.items():
+                values[...] = given.get(name, 0)
+            arena.upload()
+        self._uploaded = given
         for graph in PERCEPTION_GRAPHS:
             self._launch(graph)
         self._perception.download()
@@ -128,7 +140,11 @@ class GpuBackend:
 
     @contextmanager
     def run(
-        self, pixels: NDArray[np.uint8], beams: int, timer: StageTimer = untimed
+        self,
+        pixels: NDArray[np.uint8],
+        beams: int,
+        timer: StageTimer = untimed,
+        given: Tensors = NO_NAMES,
     ) -> Iterator[Plan]:
         bucket = next(size for size in self._executor.batch_sizes if size >= len(pixels))
         with self._lock:
@@ -136,7 +152,7 @@ class GpuBackend:
                 self._plans[bucket, beams] = Plan(self._bundle, self._executor, bucket, beams)
             plan = self._plans[bucket, beams]
             try:
-                plan.start(pixels, timer)
+                plan.start(pixels, timer, given)
                 yield plan
             finally:
                 self._executor.stream.synchronize()  # no copy may still read the pinned memory

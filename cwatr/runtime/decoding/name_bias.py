@@ -1,0 +1,34 @@
+"""A lexicon's bias on words: for the name that fits the picture best, against those that do not."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cwatr.runtime.engines.backend import Tensors
+from cwatr.runtime.text.vocabulary import PAD, Vocabulary
+from cwatr.runtime.tuning import Tuning
+
+
+class NameBias:
+    def __init__(self, vocabulary: Vocabulary, tuning: Tuning) -> None:
+        self._tuning, self._first_given = tuning, vocabulary.given_places.start
+        lexicon, places = vocabulary.lexicon, vocabulary.name_places
+        # The detector has the say on its own classes, and captions have taught their words.
+        self._novel = vocabulary.label_classes[len(vocabulary.classes) :] < 0
+        own = vocabulary.own_words
+        doubted = [t for t, x in enumerate(own) if x in places and self._novel[places[x]]]
+        self._doubted = np.array(doubted, int)
+        categories = np.array([tuning.name_bonus.get(name.category, 0) for name in lexicon])
+        self._bonuses = categories * self._novel
+        self._bonuses[self._first_given :] = tuning.given_bonus
+
+    def add(self, bias: NDArray[np.float32], perception: Tensors) -> None:
+        """`bias` is [pictures, words]."""
+        tuning, count = self._tuning, len(bias)
+        unseen = 1 - perception["word_logits"][:count, self._doubted] / tuning.doubt_free_logit
+        bias[:, self._doubted] -= tuning.name_doubt * unseen.clip(0, 1)
+        names, shares = perception["names"][:count], perception["tag_scores"][:count]
+        sureness = (shares / tuning.sure_name_score).clip(max=1)
+        sureness[:, 1:] *= names[:, 1:] >= self._first_given
+        pictures, forms = np.arange(count)[:, None, None], perception["name_forms"][:count, :, :2]
+        np.add.at(bias, (pictures, forms), (self._bonuses[names] * sureness)[..., None])
+        bias[:, PAD] = 0
