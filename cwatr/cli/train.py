@@ -30,6 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--preset", choices=PRESETS, default="default")
     parser.add_argument("--backbone", metavar="NAME", help="a ResNet, such as microsoft/resnet-50")
+    parser.add_argument("--lexicon", type=Path, metavar="FILE", help="in place of base's names")
     parser.add_argument("--features", type=Path, metavar="DIR", help="where to cache features")
     parser.add_argument("--seed", type=int, default=0)
     defaults = " ".join(f"{name}={schedule.epochs}" for name, schedule in SCHEDULES.items())
@@ -108,6 +109,8 @@ def run(options: argparse.Namespace) -> int:
         schedules=schedules,
         seed=options.seed,
         start=start,
+        lexicon=options.lexicon,
+        tuning=preset.tuning,
     )
     print(f"cwatr: done. Next: cwatr export {options.out} --out BUNDLE", file=sys.stderr)
     return 0

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from cwatr.export.templates import trace
-from cwatr.models.model import Detections, Model
-from cwatr.runtime.engines.backend import NEXT, STEP_OUTPUTS
+from cwatr.models.model import Model
+from cwatr.runtime.engines.backend import GIVEN, NEXT, STEP_OUTPUTS
 from cwatr.runtime.text.vocabulary import END, START
 
 _BEAMS = 3  # of the example; a size of 1 would be traced as a constant
@@ -33,22 +33,23 @@ def walk(model: Model, pixels: Tensor) -> Iterator[Graph]:
         "position": torch.zeros(1, dtype=torch.long),
         "logit_bias": torch.zeros(count, len(model.vocabulary.words)),
         "forced": torch.full((count, _BEAMS), END),
+        **(given := model.detector_inputs()),
     }
 
     def prefill(tokens: Tensor, attribute_scores: Tensor, *found: Tensor) -> list[Tensor]:
-        return decoder.prefill(model.context(Detections(*found), attribute_scores), tokens.shape[1])
+        return decoder.prefill(model.decoder_context(found, attribute_scores), tokens.shape[1])
 
     state = [f"state_{index}" for index in range(len(decoder.state_axes))]
     graphs: list[tuple[str, Callable[..., Sequence[Tensor]], Sequence[str], Sequence[str]]] = [
         ("backbone", lambda pixels: [model.backbone(pixels)], ["pixels"], ["features"]),
-        ("detector", model.detect, ["features", "pixels"], Detections._fields),
+        ("detector", model.run_detector, ["features", "pixels", *given], model.detector_outputs),
         (
             "attributes",
             lambda *inputs: [model.attributes(*inputs)],
             ["regions", "pixels", "boxes", "labels"],
             ["attribute_scores"],
         ),
-        ("prefill", prefill, ["tokens", "attribute_scores", *Detections._fields], state),
+        ("prefill", prefill, ["tokens", "attribute_scores", *model.detector_outputs], state),
         (
             "step",
             decoder.step,
@@ -80,7 +81,7 @@ def trace_all(model: Model) -> dict[str, onnx.ModelProto]:
 
 def _axes(name: str, model: Model) -> dict[int, str]:
     name = name.removeprefix(NEXT)
-    if name == "position":
+    if name == "position" or name.startswith(GIVEN):
         return {}
     if name.startswith("state_"):
         return model.decoder.state_axes[int(name.removeprefix("state_"))]

@@ -43,8 +43,8 @@ def check_parity(model: Model, bundle: Bundle) -> dict[str, dict[str, float]]:
 def _ranked_error(expected: Tensors, found: Tensors) -> float:
     """In FP32 the order must hold too, wherever the scores are clearly apart."""
     errors = [0.0]
-    for name in expected.keys() & RANKED:
-        clear = _untied(expected["log_probs" if name == "candidates" else "scores"])
+    for name in expected.keys() & RANKED.keys():
+        clear = _untied(expected[RANKED[name]])
         # A channel that a ResNet seldom wakes is standardised to hundreds.
         size = max(1, np.abs(expected[name]).max()) if name == "regions" else 1
         errors.append(np.abs(found[name] - expected[name])[clear].max(initial=0) / size)

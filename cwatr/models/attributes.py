@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from cwatr.models.config import AttributeConfig, BackboneConfig
 from cwatr.models.regions import geometry, roi_crop
-from cwatr.runtime.text.english import ATTRIBUTE_GROUPS, GROUP_OF
+from cwatr.runtime.text.english import ATTRIBUTE_GROUPS, GROUP_OF, PERSON_GROUPS
 
 _ALWAYS_APPLY = ("colour", "clothing")  # everything has a colour, whether people name it or not
 _SHADES, _PARTS = 48, 3
@@ -26,9 +26,16 @@ class AttributePredictor(nn.Module):
     allowed: Tensor
 
     def __init__(
-        self, config: AttributeConfig, backbone: BackboneConfig, names: Sequence[str], classes: int
+        self,
+        config: AttributeConfig,
+        backbone: BackboneConfig,
+        names: Sequence[str],
+        classes: int,
+        open_labels: bool = False,
     ) -> None:
+        """`open_labels`: a label may lie beyond the classes, and then is some thing's name."""
         super().__init__()
+        self.of_things = [GROUP_OF[name] not in PERSON_GROUPS for name in names] * open_labels
         self.crop, width = config.crop, config.width
         groups = [[GROUP_OF[name] == group for name in names] for group in ATTRIBUTE_GROUPS]
         always = [group in _ALWAYS_APPLY for group in ATTRIBUTE_GROUPS]
@@ -66,4 +73,8 @@ class AttributePredictor(nn.Module):
         """Confidences [B, K, A]; 0 for an attribute that does not go with the region's label."""
         within, group_logits = self.predict(regions, self.crops(pixels, boxes), boxes)
         applies = torch.maximum(group_logits.sigmoid(), self.always) @ self.groups
-        return within.exp() * applies * F.embedding(labels, self.allowed)
+        allowed = self.allowed
+        if self.of_things:
+            labels = torch.where(labels < len(allowed), labels, len(allowed))
+            allowed = torch.cat([allowed, allowed.new_tensor([self.of_things])])
+        return within.exp() * applies * F.embedding(labels, allowed)

@@ -69,6 +69,21 @@ class TaggerConfig:
 
 
 @dataclass(frozen=True)
+class LexiconConfig:
+    names: int = 0  # a picture's best names, which may label boxes; 0 is a closed vocabulary
+    copied: int = 8  # of those, the ones that the decoder reads and may copy
+    summaries: int = 3  # more context tokens for the whole picture's embedding
+    mean_share: float = 0.4  # of the mean training picture, taken off each picture's embedding
+    rare_penalty: float = 2.0  # these four are in logits
+    graphic_bonus: float = 0.0
+    animal_margin: float = 0.0
+    given_bonus: float = 2.0  # for one of the user's own names
+    temperature: float = 1.4
+    sure: float = 0.65  # with less of its siblings' probability, a name yields to its parent
+    proposals: int = 24  # boxes of no class, which the names then label
+
+
+@dataclass(frozen=True)
 class AttributeConfig:
     width: int = 256
     crop: int = 8  # a region's pixels are averaged to crop x crop
@@ -116,6 +131,7 @@ class ModelConfig:
     decoder: DecoderConfig = DecoderConfig()
     keywords: KeywordConfig = KeywordConfig()
     lstm: LstmConfig = LstmConfig()
+    lexicon: LexiconConfig = LexiconConfig()
 
     def changed(self, parts: Mapping[str, Mapping[str, Any]]) -> "ModelConfig":
         """With those fields of those parts set, as JSON gives them."""

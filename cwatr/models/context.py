@@ -74,7 +74,7 @@ class ContextEmbedding(nn.Module):
             ("class_words", vocabulary.classes),
             ("keyword_words", vocabulary.keywords),
         ):
-            self.register_buffer(buffer, _spell(names, vocabulary), persistent=False)
+            self.register_buffer(buffer, spell(names, vocabulary), persistent=False)
         self.config, width = config, config.width
         self.tag_score, self.attribute_score = nn.Linear(1, width), nn.Linear(1, width)
         self.owner = nn.Linear(width, width, bias=False)
@@ -126,6 +126,6 @@ class ContextEmbedding(nn.Module):
         return tokens, torch.where(present > 0, 0.0, HIDDEN)
 
 
-def _spell(names: Sequence[str], vocabulary: Vocabulary) -> Tensor:
+def spell(names: Sequence[str], vocabulary: Vocabulary) -> Tensor:
     words = [torch.tensor(vocabulary.encode(split_words(name)), dtype=torch.long) for name in names]
     return nn.utils.rnn.pad_sequence(words, batch_first=True, padding_value=PAD)

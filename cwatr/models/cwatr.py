@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from cwatr.models.config import DecoderConfig
 from cwatr.models.context import Context, ContextEmbedding
-from cwatr.models.decoding import WordDecoder
+from cwatr.models.decoding import C, WordDecoder
 from cwatr.models.layers import HIDDEN, attend, feed_forward, merge_heads, split_heads
 from cwatr.runtime.text.vocabulary import MASK, Vocabulary
 
@@ -44,19 +44,21 @@ class Layer(nn.Module):
         return self.after_mlp(x + self.mlp(x))
 
 
-class Decoder(WordDecoder):
+class Transformer(WordDecoder[C]):
     """Context tokens see each other only. A word and the mask after it see the context and the
     words so far. Nothing looks at a mask, so masks are never cached.
 
     `memory` is a flat list: the first layer's keys, its values, the second layer's keys, ...
     """
 
-    def __init__(self, config: DecoderConfig, channels: int, vocabulary: Vocabulary) -> None:
+    def __init__(
+        self, config: DecoderConfig, vocabulary: Vocabulary, embedding: Callable[[], nn.Module]
+    ) -> None:
         super().__init__(vocabulary)
         self.config, width = config, config.width
-        self.words = nn.Parameter(torch.randn(len(vocabulary.words), width) * 0.5)
+        self.words = nn.Parameter(torch.randn(len(vocabulary.own_words), width) * 0.5)
         self.positions = nn.Parameter(torch.randn(config.max_tokens + config.bert, width) * 0.2)
-        self.context = ContextEmbedding(config, channels, vocabulary)
+        self.context = embedding()
         self.borrowed = nn.Parameter(torch.randn(width) * 0.2)  # marks another picture's context
         self.layers = [Layer(config) for _ in range(config.layers)]
         self.stack = nn.ModuleList(self.layers)
@@ -64,15 +66,18 @@ class Decoder(WordDecoder):
         if config.bert:
             self.readout = nn.Sequential(self.readout[1], nn.GELU(), _norm(width, True))
         self.input_norm = _norm(width, config.bert)
-        self.word_bias = nn.Parameter(torch.zeros(len(vocabulary.words)))
+        self.word_bias = nn.Parameter(torch.zeros(len(self.words)))
         cached = [{0: "batch", 2: "slots"}] * 2 * config.layers
         self.state_axes = [{0: "batch", 1: "beams", 2: "slots"}, *cached]
 
-    def encode(
-        self, context: Context, borrowed: Tensor | None = None
-    ) -> tuple[list[Tensor], Tensor]:
+    def encode(self, context: C, borrowed: Tensor | None = None) -> tuple[list[Tensor], Tensor]:
         """The context's memory, and its attention bias [B, 1, C]."""
-        x, bias = self.context(context, self.words)
+        raise NotImplementedError
+
+    def remember_context(
+        self, x: Tensor, bias: Tensor, borrowed: Tensor | None
+    ) -> tuple[list[Tensor], Tensor]:
+        """The memory of embedded context tokens, and their states before the last layer."""
         if borrowed is not None:
             x = x + borrowed[:, None, None] * self.borrowed
         x = self.input_norm(x)
@@ -82,15 +87,7 @@ class Decoder(WordDecoder):
             memory += layer.remember(normed)
             if layer is not self.layers[-1]:  # nothing reads the last layer's context
                 x = layer(x, normed, *memory[-2:], bias[:, None])
-        return memory, bias[:, None]
-
-    def read_context(self, x: Tensor, bias: Tensor) -> Tensor:
-        """For pretraining: the last states of embedded context tokens that all see each other."""
-        x = self.input_norm(x)
-        for layer in self.layers:
-            normed = layer.norm(x)
-            x = layer(x, normed, *layer.remember(normed), bias[:, None])
-        return x
+        return memory, x
 
     def forward(
         self, memory: Sequence[Tensor], context_bias: Tensor, tokens: Tensor, seen: Tensor
@@ -109,11 +106,24 @@ class Decoder(WordDecoder):
         scale: float = 1 if self.config.bert else self.config.width**-0.5
         return F.linear(self.readout(states) * scale, self.words, self.word_bias)
 
-    def next_word(self, states: Tensor, tokens: Tensor) -> Tensor:
-        """Log-probabilities of the word after `tokens`, among those that may follow."""
-        return (self.logits(states) + self.rules(tokens)).log_softmax(-1)
+    def embed(self, tokens: Tensor, memory: Sequence[Tensor]) -> Tensor:
+        return F.embedding(tokens, self.words)
 
-    def prefill(self, context: Context, beams: int) -> list[Tensor]:
+    def scores(self, states: Tensor, memory: Sequence[Tensor]) -> Tensor:
+        """[B, T, columns]. A column is a token, unless the columns depend on the picture."""
+        return self.logits(states)
+
+    def columns_of(self, tokens: Tensor, memory: Sequence[Tensor]) -> Tensor:
+        return tokens
+
+    def tokens_of(self, columns: Tensor, memory: Sequence[Tensor]) -> Tensor:
+        return columns
+
+    def next_word(self, states: Tensor, tokens: Tensor, memory: Sequence[Tensor] = ()) -> Tensor:
+        """Log-probabilities of the column after `tokens`, among those that may follow."""
+        return (self.scores(states, memory) + self.rules(tokens, memory)).log_softmax(-1)
+
+    def prefill(self, context: C, beams: int) -> list[Tensor]:
         """The first state: `visible` [B, beams, slots], then the memory [B, heads, slots, d].
 
         The slots hold the context once, then one word per step and beam. A slot is written once
@@ -122,7 +132,8 @@ class Decoder(WordDecoder):
         memory, bias = self.encode(context)
         free = beams * self.config.max_tokens
         visible = F.pad(bias, (0, free), value=HIDDEN).expand(-1, beams, -1)
-        return [visible, *(F.pad(x, (0, 0, 0, free)) for x in memory)]
+        cached = 2 * len(self.layers)
+        return [visible, *(F.pad(x, (0, 0, 0, free)) for x in memory[:cached]), *memory[cached:]]
 
     def advance(
         self, tokens: Tensor, parents: Tensor, position: Tensor, state: Sequence[Tensor]
@@ -139,7 +150,7 @@ class Decoder(WordDecoder):
             return old.scatter(2, written[:, None].expand_as(new), new)
 
         states, memory = self._read_masks(tokens, position, memory, visible, write)
-        return self.next_word(states, tokens), [visible, *memory]
+        return self.next_word(states, tokens, memory), [visible, *memory]
 
     def _read_masks(
         self,
@@ -150,7 +161,7 @@ class Decoder(WordDecoder):
         store: Callable[[Tensor, Tensor], Tensor],
     ) -> tuple[Tensor, list[Tensor]]:
         count = tokens.shape[1]
-        words = F.embedding(tokens, self.words) + F.embedding(positions, self.positions)
+        words = self.embed(tokens, memory) + F.embedding(positions, self.positions)
         # A mask starts from the word before it; a shallow decoder has no layer to spare for that.
         before = F.embedding(positions + 1, self.positions) if self.config.bert else words
         x = self.input_norm(torch.cat([words, (before + self.words[MASK]).expand_as(words)], dim=1))
@@ -164,4 +175,26 @@ class Decoder(WordDecoder):
                 x = layer(x[:, count:], normed[:, count:], *stored[-2:], bias)
             else:
                 x = layer(x, normed, *stored[-2:], both)
-        return x, stored
+        # Each is an output of the step graph, so it cannot be the input itself.
+        return x, [*stored, *(each.clone() for each in memory[len(stored) :])]
+
+
+class Decoder(Transformer[Context]):
+    """With a closed vocabulary: it can say the words of its training captions."""
+
+    def __init__(self, config: DecoderConfig, channels: int, vocabulary: Vocabulary) -> None:
+        super().__init__(config, vocabulary, lambda: ContextEmbedding(config, channels, vocabulary))
+
+    def encode(
+        self, context: Context, borrowed: Tensor | None = None
+    ) -> tuple[list[Tensor], Tensor]:
+        x, bias = self.context(context, self.words)
+        return self.remember_context(x, bias, borrowed)[0], bias[:, None]
+
+    def read_context(self, x: Tensor, bias: Tensor) -> Tensor:
+        """For pretraining: the last states of embedded context tokens that all see each other."""
+        x = self.input_norm(x)
+        for layer in self.layers:
+            normed = layer.norm(x)
+            x = layer(x, normed, *layer.remember(normed), bias[:, None])
+        return x

@@ -1,12 +1,12 @@
 """What both decoders share: the step graph, and the rules on which word may follow which."""
 
 from collections.abc import Iterable, Sequence
+from typing import Generic, TypeVar
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cwatr.models.context import Context
 from cwatr.models.layers import HIDDEN
 from cwatr.runtime.text import english
 from cwatr.runtime.text.people import NOT_A_PERSON_BEFORE, labels_person, names_person
@@ -15,7 +15,10 @@ from cwatr.runtime.text.vocabulary import END, MASK, PAD, SPECIAL_WORDS, START, 
 CANDIDATES = 12  # words per beam that leave a step
 
 
-class WordDecoder(nn.Module):
+C = TypeVar("C")  # what a decoder knows of a picture
+
+
+class WordDecoder(nn.Module, Generic[C]):
     word_kind: Tensor
     may_follow: Tensor
     state_axes: list[dict[int, str]]  # the named dimensions of each tensor of the state
@@ -26,7 +29,7 @@ class WordDecoder(nn.Module):
         self.register_buffer("word_kind", word_kind, persistent=False)
         self.register_buffer("may_follow", may_follow, persistent=False)
 
-    def prefill(self, context: Context, beams: int) -> list[Tensor]:
+    def prefill(self, context: C, beams: int) -> list[Tensor]:
         """The state before the first word."""
         raise NotImplementedError
 
@@ -36,7 +39,7 @@ class WordDecoder(nn.Module):
         """Feed each beam's last word [B, beams] at `position` [1]: log-probabilities, new state."""
         raise NotImplementedError
 
-    def rules(self, tokens: Tensor) -> Tensor:
+    def rules(self, tokens: Tensor, memory: Sequence[Tensor] = ()) -> Tensor:
         """A bias that hides the words that may never follow `tokens`."""
         return F.embedding(F.embedding(tokens, self.word_kind[:, None])[..., 0], self.may_follow)
 
@@ -54,10 +57,16 @@ class WordDecoder(nn.Module):
         `logit_bias` is [B, words]. The last candidate is `forced` [B, beams], however unlikely.
         """
         log_probs, new_state = self.advance(tokens, parents, position, state)
+        return [*self.offer(log_probs, logit_bias, forced, state), *new_state]
+
+    def offer(
+        self, log_probs: Tensor, logit_bias: Tensor, forced: Tensor, state: Sequence[Tensor]
+    ) -> tuple[Tensor, Tensor]:
+        """The candidates' biased log-probabilities, and their tokens."""
         log_probs = log_probs + logit_bias[:, None]
         best = log_probs.topk(min(CANDIDATES, len(self.word_kind)) - 1).indices
         candidates = torch.cat([best, forced[..., None]], dim=-1)
-        return [log_probs.gather(-1, candidates), candidates, *new_state]
+        return log_probs.gather(-1, candidates), candidates
 
 
 def _grammar(vocabulary: Vocabulary) -> tuple[Tensor, Tensor]:

@@ -13,6 +13,8 @@ from cwatr.models.regions import overlap
 _SAME_OBJECT_IOU = 0.5
 _SECOND_LABEL_IOU, _SECOND_LABEL_DECAY = 0.75, 0.4  # one box called both "car" and "truck"
 
+Boxes = tuple[Tensor, Tensor, Tensor]  # boxes [B, K, 4], scores and labels [B, K]
+
 
 class ConvBlock(nn.Module):
     """A depthwise convolution and an MLP, on [B, H, W, C]."""
@@ -75,16 +77,20 @@ class Detector(nn.Module):
         boxes = torch.cat([centre - half, centre + half], dim=-1)
         return both_levels(self.class_head, self.fine_class_head), boxes
 
-    def forward(self, features: Tensor, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def forward(self, features: Tensor, pixels: Tensor) -> Boxes:
         """The best boxes [B, K, 4], with their scores and labels [B, K], best first."""
-        logits, boxes = self.dense(features, pixels)
-        classes = logits.shape[-1]
-        best, pairs = logits.flatten(1).topk(self.config.candidates)
-        cells = pairs // classes
-        labels = pairs - cells * classes
-        boxes = _take(boxes, cells).clamp(0.0, 1.0)
-        scores, kept = suppress(boxes, F.sigmoid(best), labels).topk(self.config.objects)
-        return _take(boxes, kept), scores, labels.gather(1, kept)
+        return select(*self.dense(features, pixels), self.config.candidates, self.config.objects)
+
+
+def select(logits: Tensor, boxes: Tensor, candidates: int, count: int) -> Boxes:
+    """The best `count` pairs of a box [B, N, 4] and a label, by their logits [B, N, labels]."""
+    classes = logits.shape[-1]
+    best, pairs = logits.flatten(1).topk(candidates)
+    cells = pairs // classes
+    labels = pairs - cells * classes
+    boxes = take(boxes, cells).clamp(0.0, 1.0)
+    scores, kept = suppress(boxes, F.sigmoid(best), labels).topk(count)
+    return take(boxes, kept), scores, labels.gather(1, kept)
 
 
 def suppress(boxes: Tensor, scores: Tensor, labels: Tensor) -> Tensor:
@@ -96,5 +102,5 @@ def suppress(boxes: Tensor, scores: Tensor, labels: Tensor) -> Tensor:
     return torch.where(duplicate, 0.0, scores)
 
 
-def _take(boxes: Tensor, index: Tensor) -> Tensor:
+def take(boxes: Tensor, index: Tensor) -> Tensor:
     return boxes.gather(1, index[..., None].expand(-1, -1, 4))

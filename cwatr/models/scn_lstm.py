@@ -70,7 +70,7 @@ class Member(nn.Module):
         return torch.cat(states, dim=1)
 
 
-class ScnLstm(WordDecoder):
+class ScnLstm(WordDecoder[Context]):
     """An ensemble that averages its members' probabilities.
 
     A member's state is its three terms of the picture, then h and c [B, beams, width].

@@ -10,6 +10,7 @@ from torch import nn
 
 from cwatr.models.config import ModelConfig
 from cwatr.models.model import Model
+from cwatr.models.open_model import new_model
 from cwatr.runtime.store.checkpoint import Checkpoint
 from cwatr.runtime.text.vocabulary import Vocabulary
 
@@ -22,7 +23,7 @@ def load_weights(module: nn.Module, weights: Mapping[str, NDArray[Any]], prefix:
 
 
 def from_checkpoint(checkpoint: Checkpoint) -> Model:
-    model = Model(
+    model = new_model(
         ModelConfig().changed(checkpoint.config), Vocabulary.from_json(checkpoint.vocabulary)
     )
     load_weights(model, checkpoint.all_weights())

@@ -6,6 +6,7 @@ from contextlib import nullcontext
 from dataclasses import asdict
 from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock, Timeout
 from torch import nn
@@ -16,7 +17,7 @@ from cwatr.models.store import to_checkpoint
 from cwatr.runtime.errors import UsageError
 from cwatr.runtime.store.checkpoint import FORMAT, Checkpoint
 from cwatr.runtime.store.files import digest
-from cwatr.training.decoder import captioning, pretraining, recurrent, refining, reinforce
+from cwatr.training.decoder import captioning, copying, pretraining, recurrent, refining, reinforce
 from cwatr.training.decoder.contexts import Contexts
 from cwatr.training.engine.devices import first_process_first, rank, training_device
 from cwatr.training.engine.loop import Task, fit
@@ -37,6 +38,8 @@ def train(
     schedules: Mapping[str, Schedule],
     seed: int,
     start: Checkpoint | None = None,
+    lexicon: Path | None = None,
+    tuning: Mapping[str, Any] | None = None,
 ) -> None:
     """Write a checkpoint to `out`. The same call goes on from where a killed one stopped.
 
@@ -55,16 +58,21 @@ def train(
     try:
         with training_device(), nullcontext() if rank() else FileLock(out / _LOCK, timeout=0):
             with first_process_first():
-                prepared = prepare(samples, features, config, seed, start)
+                prepared = prepare(samples, features, config, seed, start, lexicon)
             origin = start and digest([start.provenance, start.vocabulary])
             _run_stages(prepared, schedules, out, seed, [data, origin])
             if rank():
                 return
             schedule = {name: asdict(each) for name, each in schedules.items()}
             provenance = {"data": data, "seed": seed, "schedules": schedule}
-            checkpoint = to_checkpoint(prepared.model, provenance | {"from": origin})
-            memory = rehearsal.remember(prepared.model, prepared.corpus)
-            checkpoint.weights.update(rehearsal.joined(start.weights, memory) if start else memory)
+            checkpoint = to_checkpoint(
+                prepared.model, provenance | {"from": origin}, start.tuning if start else tuning
+            )
+            if not prepared.model.vocabulary.lexicon:
+                memory = rehearsal.remember(prepared.model, prepared.corpus)
+                checkpoint.weights.update(
+                    rehearsal.joined(start.weights, memory) if start else memory
+                )
             checkpoint.write(out)
     except Timeout as error:
         raise UsageError(f"another `cwatr train` is writing to {out}") from error
@@ -108,7 +116,7 @@ def _run_stages(
         stage(name, module, partial(trainer.task, model, corpus), repr(sizes), labels)
         for name, module, trainer, sizes, labels in (
             ("detector", model.detector, detection, config.detector, names.classes),
-            ("tagger", model.tagger, tagging, config.tagger, names.tags),
+            ("tagger", model.tagger, tagging, config.tagger, () if names.lexicon else names.tags),
             ("attributes", model.attributes, attributes, config.attributes, names.attributes),
             ("keywords", model.keywords, keywords, config.keywords, names.keywords),
         )
@@ -120,11 +128,15 @@ def _run_stages(
 
     captions = partial(captioning.task, known_words=bool(tuning))
     before: object = [heads, repr(config.decoder), repr(config.lstm), names.words]
-    for name, task in (
-        ("pretraining", pretraining.task),
-        ("decoder", recurrent.task if config.lstm.members else captions),
-        ("self-critical", reinforce.task),
-    ):
+    tasks: dict[str, Callable[..., Task]] = {
+        "pretraining": pretraining.task,
+        "decoder": recurrent.task if config.lstm.members else captions,
+        "self-critical": reinforce.task,
+    }
+    if names.lexicon:
+        before = [before, repr(config.lexicon)]
+        tasks |= {"decoder": copying.task, "self-critical": copying.self_critical_task}
+    for name, task in tasks.items():
         before = stage(name, model.decoder, on_contexts(task), before)
     contexts.cache_clear()  # refining makes its own
 
@@ -140,6 +152,8 @@ def _check(config: ModelConfig, schedules: Mapping[str, Schedule], fine_tuning: 
     lacking = {
         "SCN-LSTM": from_new if config.lstm.members else (),
         "fine-tuning": ("attributes", *from_new) if fine_tuning else (),
+        "a model with a lexicon": ("tagger", "pretraining", "refining")
+        * bool(config.lexicon.names),
     }
     for kind, stages in lacking.items():
         for stage in stages:

@@ -13,6 +13,8 @@ from cwatr.models import bert
 from cwatr.models.config import ModelConfig
 from cwatr.models.cwatr import Decoder
 from cwatr.models.model import Model
+from cwatr.models.open_model import OpenModel, new_model
+from cwatr.models.siglip import Siglip
 from cwatr.models.store import from_checkpoint, load_weights
 from cwatr.runtime.errors import DataError, UsageError
 from cwatr.runtime.store.checkpoint import Checkpoint
@@ -22,12 +24,14 @@ from cwatr.runtime.text.nouns import Nouns
 from cwatr.training.data.corpus import Corpus
 from cwatr.training.data.features import FeatureCache
 from cwatr.training.data.labels import labelled_boxes
+from cwatr.training.data.smoothing import fit_smoothing
 from cwatr.training.data.vocabulary import build_vocabulary, empty_vocabulary
 from cwatr.training.decoder.contexts import usable_captions
 from cwatr.training.finetune.finetuning import FineTuning
 from cwatr.training.finetune.growth import grow, start_new_words
 from cwatr.training.finetune.rehearsal import Rehearsal
 from cwatr.training.heads.attributes import allowed_attributes
+from cwatr.training.lexicon.install import fill_lexicon, read_lexicon, with_lexicon
 
 
 class Prepared(NamedTuple):
@@ -43,10 +47,11 @@ def prepare(
     config: ModelConfig,
     seed: int,
     start: Checkpoint | None = None,
+    lexicon_file: Path | None = None,
 ) -> Prepared:
     if not any(sample.path and sample.captions for sample in samples):
         raise DataError("training needs pictures with English captions, and the data has none")
-    find_pictures([sample for sample in samples if sample.path])  # before any download
+    paths = find_pictures([sample for sample in samples if sample.path])  # before any download
     torch.manual_seed(seed)
     boxed = any(sample.instances for sample in samples if sample.path)
     if start:
@@ -57,11 +62,23 @@ def prepare(
         names = {name: tuple(lent.vocabulary[name]) for name in ("classes", "attributes")}
         known = replace(known, **names)
     vocabulary, nouns = build_vocabulary(samples, config.keywords, known, trained=False)
-    model = Model(config, vocabulary).eval()
-    load_weights(model.backbone, published_weights(asdict(config.backbone)))
+    lexicon = read_lexicon(lexicon_file, config) if config.lexicon.names else None
+    model = new_model(
+        config, with_lexicon(vocabulary, lexicon.names) if lexicon else vocabulary
+    ).eval()
+    unfitted = {
+        name: x.cpu().numpy()
+        for name, x in model.backbone.state_dict().items()
+        if name in getattr(model.backbone, "own_weights", ())
+    }
+    load_weights(model.backbone, unfitted | published_weights(asdict(config.backbone)))
+    if isinstance(model.backbone, Siglip):
+        fit_smoothing(model.backbone, paths)
     if config.decoder.bert and isinstance(model.decoder, Decoder):
         bert.load_bert(model.decoder, vocabulary)
     corpus = cached(samples, model, nouns, features)
+    if lexicon and isinstance(model, OpenModel):
+        fill_lexicon(model, lexicon, corpus)
     kept = {}
     if lent:
         for part in ("standardize", "detector", "attributes"):
@@ -100,6 +117,8 @@ def _fine_tuned(
     samples: Sequence[Sample], features: Path, start: Checkpoint, boxed: bool
 ) -> Prepared:
     old = from_checkpoint(start).requires_grad_(False)
+    if old.vocabulary.lexicon:
+        raise UsageError("a model with a lexicon cannot be fine-tuned: start from small")
     if old.config.lstm.members:
         raise UsageError("a model with SCN-LSTM cannot be fine-tuned: train it on all the data")
     vocabulary, nouns = build_vocabulary(samples, old.config.keywords, old.vocabulary, trained=True)

@@ -1,9 +1,18 @@
 """Presets: a model's sizes, and how long and how fast each stage trains."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import Any
 
-from cwatr.models.config import DecoderConfig, KeywordConfig, LstmConfig, ModelConfig
+from cwatr.models.config import (
+    SIGLIP,
+    DecoderConfig,
+    DetectorConfig,
+    KeywordConfig,
+    LexiconConfig,
+    LstmConfig,
+    ModelConfig,
+)
 
 
 @dataclass(frozen=True)
@@ -13,6 +22,7 @@ class Schedule:
     rate: float
     weight_decay: float = 0.05
     min_steps: int = 100  # a few epochs over a small dataset would be too few updates
+    cpu_bfloat16: bool = field(default=False, repr=False)  # where the processor has it
 
 
 @dataclass(frozen=True)
@@ -20,9 +30,10 @@ class Preset:
     config: ModelConfig
     schedules: Mapping[str, Schedule]
     resnet: str | None = None  # a repository on the hub, in place of the config's backbone
+    tuning: Mapping[str, Any] = field(default_factory=dict)  # for the runtime's `Tuning`
 
 
-# These trained the shipped model, with 1.5 epochs of refining.
+# These trained `small`, with 1.5 epochs of refining.
 SCHEDULES = {
     "detector": Schedule(epochs=3, batch=32, rate=3e-3),
     "tagger": Schedule(epochs=2, batch=128, rate=2e-3),
@@ -40,6 +51,21 @@ FINE_TUNING = dict.fromkeys(SCHEDULES, _SKIPPED) | {
     "keywords": Schedule(epochs=2, batch=16, rate=1e-4, weight_decay=0, min_steps=80),
     "decoder": Schedule(epochs=2, batch=8, rate=1e-4, weight_decay=0, min_steps=120),
 }
+
+_BASE = ModelConfig(SIGLIP, DetectorConfig(width=256), lexicon=LexiconConfig(names=12))
+_BASE_SCHEDULES = {
+    name: replace(schedule, cpu_bfloat16=True)
+    for name, schedule in (
+        SCHEDULES
+        | {
+            "tagger": _SKIPPED,
+            "keywords": Schedule(epochs=4, batch=512, rate=2e-3, weight_decay=0.1),
+            "decoder": Schedule(epochs=3, batch=96, rate=2e-3, weight_decay=0.1),
+            "self-critical": Schedule(epochs=1, batch=64, rate=1.2e-4, weight_decay=0),
+        }
+    ).items()
+}
+_BASE_TUNING = {"min_tag_score": 0.1}
 
 _BERT = DecoderConfig(
     768,
@@ -67,6 +93,7 @@ _SCN_LSTM = SCHEDULES | {
 }
 PRESETS = {
     "default": Preset(ModelConfig(), SCHEDULES),
+    "base": Preset(_BASE, _BASE_SCHEDULES, tuning=_BASE_TUNING),
     "cwatr": Preset(ModelConfig(decoder=_BERT), _CWATR),
     "vivo": Preset(ModelConfig(decoder=replace(_BERT, attributes=0)), _CWATR),
     "dae": Preset(_DAE, _SCN_LSTM, "microsoft/resnet-152"),

@@ -1,16 +1,23 @@
 """Fit the vision tower's SmoothQuant scales, so that its INT8 form needs no pictures later."""
 
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
 import torch
 from torch import Tensor
 
 from cwatr.models.siglip import Mlp, Siglip, Smoothing
+from cwatr.runtime.pictures.reading import read_frame
 
+_PICTURES = 24
 _STRENGTH = 0.5  # how much of the activations' unevenness moves into the weights
 
 
 @torch.no_grad()
-def fit_smoothing(tower: Siglip, pixels: Tensor) -> None:
-    """On an unsmoothed tower. `pixels` is a few pictures, [B, side, side, 3]."""
+def fit_smoothing(tower: Siglip, paths: Sequence[Path]) -> None:
+    """On an unsmoothed tower, from a few of the pictures."""
+    frames = [read_frame(path, tower.config.side) for path in paths[:: 1 + len(paths) // _PICTURES]]
     uncentred = {mlp.smooth_hidden for mlp in tower.modules() if isinstance(mlp, Mlp)}
     fitted: dict[Smoothing, tuple[Tensor, Tensor]] = {}
 
@@ -25,7 +32,7 @@ def fit_smoothing(tower: Siglip, pixels: Tensor) -> None:
 
     layers = [layer for layer in tower.modules() if isinstance(layer, Smoothing)]
     hooks = [layer.register_forward_pre_hook(observe) for layer in layers]
-    tower(pixels)
+    tower(torch.as_tensor(np.stack([frame.pixels for frame in frames])))
     for layer, hook in zip(layers, hooks, strict=True):
         hook.remove()
         for buffer, values in zip((layer.centre, layer.scale), fitted[layer], strict=True):

@@ -16,36 +16,34 @@ from cwatr.runtime.text import english
 from cwatr.runtime.text.english import split_words
 from cwatr.runtime.text.vocabulary import Vocabulary
 from cwatr.training.data.corpus import Corpus
-from cwatr.training.decoder.contexts import Contexts, Example, borrowed_examples, own_examples
+from cwatr.training.decoder.contexts import Contexts, Example, all_examples
 from cwatr.training.decoder.packing import pack
 from cwatr.training.engine.loop import Task
 
-_PART = 12  # examples of like length per backward pass, so that little is padding
+PART = 12  # examples of like length per backward pass, so that little is padding
 _MAX_PACKED = 6  # captions behind one context; attention grows with the square
-_RECOLOURED = 0.35
+RECOLOURED = 0.35
 _TAG_DROPOUT = 0.1
-_WORDS_PER_EXAMPLE = 25.0  # the loss's scale
+WORDS_PER_EXAMPLE = 25.0  # the loss's scale
 
 
 def task(model: Model, corpus: Corpus, contexts: Contexts, known_words: bool = False) -> Task:
     """`known_words`: the decoder can already say words that these captions lack."""
     decoder, max_words = model.decoder, model.config.decoder.max_tokens - 1
     assert isinstance(decoder, Decoder)
-    recoloured = _RECOLOURED if decoder.config.attributes else 0
-    own, own_weights = own_examples(corpus, max_words)
-    borrowed, borrowed_weights = borrowed_examples(corpus, contexts, max_words)
-    examples = own + borrowed
+    recoloured = RECOLOURED if decoder.config.attributes else 0
+    examples, weights = all_examples(corpus, contexts, max_words)
     unsaid = _unsaid(examples, corpus.vocabulary) * (not known_words)
     lengths = np.array([sum(map(len, example.captions)) for example in examples])
 
     def losses(items: NDArray[np.int64], random: np.random.Generator) -> Iterator[Tensor]:
         items = items[np.argsort(lengths[items], kind="stable")]
-        for part in np.array_split(items, max(1, len(items) // _PART)):
+        for part in np.array_split(items, max(1, len(items) // PART)):
             batch = [examples[item] for item in part]
             context = contexts[[random.choice(example.pictures) for example in batch]]
             context.tag_scores.mul_(torch.rand_like(context.tag_scores) > _TAG_DROPOUT)
             captions = [
-                _in_step_with_context(example, context, row, corpus.vocabulary, recoloured, random)
+                recoloured_captions(example, context, row, corpus.vocabulary, recoloured, random)
                 for row, example in enumerate(batch)
             ]
             packed = pack([[*map(corpus.vocabulary.encode, each)] for each in captions])
@@ -53,9 +51,9 @@ def task(model: Model, corpus: Corpus, contexts: Contexts, known_words: bool = F
             states = decoder(*decoder.encode(context, is_borrowed), packed.tokens, packed.seen)
             logits = decoder.logits(states.flatten(0, 1)[packed.places]) + unsaid
             loss = F.cross_entropy(logits, packed.targets, reduction="sum")
-            yield loss / (len(items) * _WORDS_PER_EXAMPLE)
+            yield loss / (len(items) * WORDS_PER_EXAMPLE)
 
-    return Task(np.concatenate([own_weights, borrowed_weights]), losses)
+    return Task(weights, losses)
 
 
 def _unsaid(examples: Sequence[Example], vocabulary: Vocabulary) -> Tensor:
@@ -70,7 +68,7 @@ def _unsaid(examples: Sequence[Example], vocabulary: Vocabulary) -> Tensor:
     return bias
 
 
-def _in_step_with_context(
+def recoloured_captions(
     example: Example,
     context: Context,
     row: int,
@@ -83,14 +81,14 @@ def _in_step_with_context(
     Region features hint at colour too. Recolouring both the attribute and the caption at times
     teaches the decoder to take its colours from the attributes.
     """
-    names = vocabulary.attributes
+    names, classes = vocabulary.attributes, vocabulary.classes
     slots, scores = context.attributes[row], context.attribute_scores[row]
     captions = example.captions
     if len(captions) > _MAX_PACKED:
         captions = [captions[i] for i in random.permutation(len(captions))[:_MAX_PACKED]]
     wanted = dict(example.colours)
     for slot, label in enumerate(context.labels[row, : len(slots)].tolist() if wanted else ()):
-        if (name := wanted.pop(vocabulary.classes[label], None)) in names:
+        if label < len(classes) and (name := wanted.pop(classes[label], None)) in names:
             slots[slot], scores[slot] = names.index(name), random.uniform(0.4, 1)
     if random.random() >= recoloured:
         return captions

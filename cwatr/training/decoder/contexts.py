@@ -1,21 +1,28 @@
 """The decoder's training examples: captions behind the context that the heads predict."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
+from typing import Generic
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.utils._pytree import tree_map_only
 
 from cwatr.data.phrases import clean_caption, mentions
 from cwatr.data.samples import Sample
 from cwatr.models.context import Context
+from cwatr.models.decoding import C
 from cwatr.models.model import Model
+from cwatr.models.open_model import OpenModel
 from cwatr.runtime.text import english
 from cwatr.runtime.text.vocabulary import Vocabulary
 from cwatr.training.data.corpus import Corpus
+from cwatr.training.data.tfidf import Documents
+from cwatr.training.engine.devices import mixed_precision
 
 _LENDERS = 4  # pictures that a sample without one may borrow from
 
@@ -26,6 +33,20 @@ class Example:
     pictures: Sequence[int]  # its own, or those that resemble it
     borrowed: bool
     colours: dict[str, str]  # if borrowed: the colour that the captions give to each class
+    swapped: bool = False  # a name has taken the place of one of its own
+
+
+@dataclass(frozen=True)
+class Batch(Generic[C]):
+    context: C
+    examples: list[Example]
+    pictures: NDArray[np.int64]
+
+
+def rows_of(context: C, rows: NDArray[np.int64]) -> C:
+    """Of every tensor in a context, however it is nested."""
+    chosen: C = tree_map_only(Tensor, lambda x: x[torch.as_tensor(rows)], context)
+    return chosen
 
 
 class Contexts:
@@ -35,20 +56,40 @@ class Contexts:
     def __init__(self, model: Model, corpus: Corpus) -> None:
         count = len(corpus.pictures)
         self.fields: list[Tensor] = []
+        table = [model.tagger.table()] if isinstance(model, OpenModel) else []
         for batch in corpus.sweep(np.arange(count), "contexts"):
-            context = model.perceive(*corpus.load(batch))
+            with mixed_precision(on_cpu=True) if table else nullcontext():
+                context = model.perceive(*corpus.load(batch), *table)
             self.fields = self.fields or [
-                torch.empty(count, *x.shape[1:], dtype=torch.half if x.ndim == 3 else x.dtype)
-                for x in context
+                torch.empty(count, *x.shape[1:], dtype=_stored_type(x)) for x in context
             ]
             for field, values in zip(self.fields, context, strict=True):
                 field[batch[0] : batch[-1] + 1] = values
+
+    @property
+    def stored(self) -> Context:
+        return Context(*self.fields)
 
     def __getitem__(self, pictures: Sequence[int] | NDArray[np.int64]) -> Context:
         rows = torch.as_tensor(pictures)
         return Context(
             *(x[rows].float() if x.is_floating_point() else x[rows] for x in self.fields)
         )
+
+
+def _stored_type(values: Tensor) -> torch.dtype:
+    if not values.is_floating_point():
+        return values.dtype
+    return torch.half if values.ndim == 3 else torch.float
+
+
+def all_examples(
+    corpus: Corpus, contexts: Contexts, max_words: int, borrowed_weight: float = 1.0
+) -> tuple[list[Example], NDArray[np.float64]]:
+    """With and without a picture of their own, and how often to draw each."""
+    own, own_weights = own_examples(corpus, max_words)
+    borrowed, borrowed_weights = borrowed_examples(corpus, contexts, max_words)
+    return own + borrowed, np.concatenate([own_weights, borrowed_weights * borrowed_weight])
 
 
 def own_examples(corpus: Corpus, max_words: int) -> tuple[list[Example], NDArray[np.float64]]:
@@ -69,17 +110,16 @@ def borrowed_examples(
     if not texts:
         return [], np.empty(0)
     stored = Context(*(field[: len(corpus.pictures)] for field in contexts.fields))
-    tags = torch.zeros(len(corpus.pictures), len(corpus.vocabulary.tags))
-    tags.scatter_(1, stored.tags, stored.tag_scores**2)
-    rareness = -tags.mean(0).clamp(min=1e-4).log()
+    seen, said = (_keywords if corpus.vocabulary.lexicon else _tags)(corpus, stored, texts)
 
-    def profile(samples: Sequence[Sample], tags: Tensor) -> Tensor:
+    def profile(samples: Sequence[Sample], words: Tensor) -> Tensor:
         sizes = torch.as_tensor(corpus.class_areas(samples)) ** 0.4
-        return torch.cat([0.7 * F.normalize(sizes), F.normalize(tags * rareness)], dim=1)
+        return torch.cat([0.7 * F.normalize(sizes), F.normalize(words)], dim=1)
 
-    offered, wanted = profile(corpus.pictures, tags), profile(texts, corpus.tags(texts).float())
+    offered, wanted = profile(corpus.pictures, seen), profile(texts, said)
     count = min(_LENDERS, len(offered))
-    lenders = torch.cat([(part @ offered.T).topk(count).indices for part in wanted.split(512)])
+    with mixed_precision(on_cpu=True) if corpus.vocabulary.lexicon else nullcontext():
+        lenders = torch.cat([(part @ offered.T).topk(count).indices for part in wanted.split(512)])
     examples = []
     for (_, captions), pictures in zip(usable, lenders.tolist(), strict=True):
         colours = {
@@ -92,6 +132,24 @@ def borrowed_examples(
         examples.append(Example(captions, pictures, borrowed=True, colours=colours))
     # They are for what the pictures lack, so those of common things are drawn less.
     return examples, (corpus.rarity(texts) - 0.8).clip(max=1.5)
+
+
+def _tags(corpus: Corpus, stored: Context, texts: Sequence[Sample]) -> tuple[Tensor, Tensor]:
+    """The tags that each picture has and that each text names, with rare ones counting more."""
+    tags = torch.zeros(len(corpus.pictures), len(corpus.vocabulary.tags))
+    tags.scatter_(1, stored.tags, stored.tag_scores**2)
+    rareness = -tags.mean(0).clamp(min=1e-4).log()
+    return tags * rareness, corpus.tags(texts).float() * rareness
+
+
+def _keywords(corpus: Corpus, stored: Context, texts: Sequence[Sample]) -> tuple[Tensor, Tensor]:
+    """The same with keywords, as a lexicon's names are seldom those that captions use."""
+    documents, words = (
+        Documents([text.captions for text in texts], stem=True),
+        corpus.vocabulary.keywords,
+    )
+    scores = documents.scores(words, [*map(documents.idf, words)])
+    return stored.keyword_scores, torch.as_tensor(scores.toarray()).float()
 
 
 def usable_captions(sample: Sample, vocabulary: Vocabulary, max_words: int) -> list[list[str]]:

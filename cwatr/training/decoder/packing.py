@@ -1,12 +1,13 @@
 """Pack each picture's captions into one row: a tree, so that shared beginnings are fed once."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from cwatr.models.cwatr import Transformer
 from cwatr.runtime.text.vocabulary import END, PAD, START
 
 
@@ -17,6 +18,12 @@ class Packed(NamedTuple):
     places: Tensor  # the token before it, as an index into the flattened `tokens`
     targets: Tensor
     captions: Tensor  # its caption's number, counted over all pictures
+
+    def target_columns(self, decoder: Transformer[Any], memory: Sequence[Tensor]) -> Tensor:
+        """Where the decoder's scores have each target."""
+        rows = self.places // self.tokens.shape[1]
+        columns = decoder.columns_of(self.targets.expand(len(self.tokens), -1), memory)
+        return columns[rows, torch.arange(len(rows))]
 
 
 def pack(pictures: Sequence[Sequence[Sequence[int]]]) -> Packed:

@@ -15,7 +15,6 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from cwatr.data.samples import find_pictures
-from cwatr.models.context import Context
 from cwatr.models.model import Model
 from cwatr.models.tagger import Tagger
 from cwatr.runtime.text.english import split_words
@@ -54,7 +53,7 @@ def task(model: Model, corpus: Corpus, fit_fold: Fit) -> Task:
     contexts = Contexts(
         model, replace(corpus, pictures=corpus.pictures + samples * _VIEWS, rows=rows)
     )
-    stored = Context(*contexts.fields)
+    stored = contexts.stored
     owners = np.append(np.arange(count), np.tile(chosen, _VIEWS))
     scores = held_out_tags(model, corpus, rows, owners, fit_fold)
     stored.tag_scores[:], stored.tags[:] = scores.topk(stored.tags.shape[1])

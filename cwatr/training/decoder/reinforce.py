@@ -12,13 +12,15 @@ from cwatr.evaluation.captions import Cider
 from cwatr.evaluation.chair import Chair
 from cwatr.evaluation.language import attribute_words, repeats_phrase
 from cwatr.models.context import Context
-from cwatr.models.cwatr import Decoder
+from cwatr.models.cwatr import Decoder, Transformer
+from cwatr.models.decoding import C
 from cwatr.models.model import Model
 from cwatr.runtime.text.english import GROUP_OF
 from cwatr.runtime.text.vocabulary import END, PAD, SPECIAL_WORDS, START
 from cwatr.training.data.corpus import Corpus
-from cwatr.training.decoder.contexts import Contexts, Example, borrowed_examples, own_examples
+from cwatr.training.decoder.contexts import Batch, Contexts, Example, all_examples, rows_of
 from cwatr.training.decoder.packing import pack
+from cwatr.training.decoder.style import stock_cost
 from cwatr.training.engine.loop import Task
 
 _SAMPLES = 5
@@ -41,6 +43,7 @@ class Aims:
     colour: tuple[float, float] = (0.2, -0.03)
     adjective: tuple[float, float] = (0.12, 0.0)
     borrowed_weight: float = 0.4
+    stock: float = 0.0  # for a stock phrase that no reference has
 
 
 _FIRST_AIMS = Aims()
@@ -70,6 +73,7 @@ class Reward:
                     rewards[index] += right if name in true else other
             absent = sample.boxed and not present.issuperset(self._chair.named(words))
             rewards[index] += _ABSENT_OBJECT * absent + _REPEAT * repeats_phrase(words)
+            rewards[index] += self._aims.stock * stock_cost(words, example.captions)
         return rewards
 
 
@@ -80,43 +84,56 @@ def task(
     aims: Aims = _FIRST_AIMS,
     view: View = lambda pictures, _: pictures,
 ) -> Task:
-    decoder, vocabulary = model.decoder, corpus.vocabulary
-    assert isinstance(decoder, Decoder)
-    own, own_weights = own_examples(corpus, decoder.config.max_tokens - 1)
-    borrowed, borrowed_weights = borrowed_examples(corpus, contexts, decoder.config.max_tokens - 1)
-    examples = own + borrowed
-    reward = Reward(corpus, examples, aims)
+    assert isinstance(model.decoder, Decoder)
+    examples, weights = weighted_examples(model, corpus, contexts, aims)
 
+    def batches(items: NDArray[np.int64], random: np.random.Generator) -> Batch[Context]:
+        pictures = np.array([random.choice(examples[item].pictures) for item in items])
+        return Batch(contexts[view(pictures, random)], [examples[i] for i in items], pictures)
+
+    return Task(weights, losses_of(model.decoder, corpus, batches, Reward(corpus, examples, aims)))
+
+
+def weighted_examples(
+    model: Model, corpus: Corpus, contexts: Contexts, aims: Aims
+) -> tuple[list[Example], NDArray[np.float64]]:
+    """One reference makes a noisy reward, so pictures with several are drawn more."""
+    longest = model.config.decoder.max_tokens - 1
+    examples, weights = all_examples(corpus, contexts, longest, aims.borrowed_weight)
+    counts = np.array([len(example.captions) for example in examples])
+    return examples, weights * (counts / counts.mean()).clip(max=3) ** 1.2
+
+
+def losses_of(
+    decoder: Transformer[C],
+    corpus: Corpus,
+    batches: Callable[[NDArray[np.int64], np.random.Generator], Batch[C]],
+    reward: Reward,
+) -> Callable[[NDArray[np.int64], np.random.Generator], Iterator[Tensor]]:
     def losses(items: NDArray[np.int64], random: np.random.Generator) -> Iterator[Tensor]:
         decoder.eval()  # dropout would make the scored model differ from the one that sampled
-        pictures = np.array([random.choice(examples[item].pictures) for item in items])
-        views = view(pictures, random)
-        drawn = sample_captions(decoder, contexts[views], _SAMPLES)
+        batch = batches(items, random)
+        drawn = sample_captions(decoder, batch.context, _SAMPLES)
         by_size = np.argsort([sum(map(len, set(row))) for row in drawn], kind="stable")
         for part in np.array_split(by_size, max(1, len(items) // _PART)):
-            context = contexts[views[part]]
             packed = pack([drawn[row] for row in part])
-            states = decoder(*decoder.encode(context), packed.tokens, packed.seen).flatten(0, 1)
-            places, place_of = packed.places.unique(return_inverse=True)
+            memory, bias = decoder.encode(rows_of(batch.context, part))
+            states = decoder(memory, bias, packed.tokens, packed.seen)
             # Exactly the distribution that was sampled. Any other has words that are never drawn,
             # and the loss would fall without end by moving a bad caption's share to those.
-            allowed = decoder.next_word(states[places], packed.tokens.ravel()[places])
-            log_probs = (allowed.float() / _TEMPERATURE).log_softmax(-1)
-            totals = log_probs.new_zeros(len(part) * _SAMPLES)
+            allowed = decoder.scores(states, memory) + decoder.rules(packed.tokens, memory)
+            log_probs = (allowed.float() / _TEMPERATURE).log_softmax(-1).flatten(0, 1)
             # A caption cut at the length limit may have an end that the rules forbid.
-            each = log_probs[place_of, packed.targets].clamp(min=-30)
-            totals = totals.index_add(0, packed.captions, each)
+            each = log_probs[packed.places, packed.target_columns(decoder, memory)].clamp(min=-30)
+            totals = each.new_zeros(len(part) * _SAMPLES).index_add(0, packed.captions, each)
             totals = totals.reshape(-1, _SAMPLES)
-            said = [[vocabulary.decode(tokens).split() for tokens in drawn[row]] for row in part]
-            scored = [*map(reward, said, [examples[i] for i in items[part]], pictures[part])]
+            said = [[corpus.vocabulary.decode(x).split() for x in drawn[row]] for row in part]
+            scored = [*map(reward, said, [batch.examples[i] for i in part], batch.pictures[part])]
             rewards = totals.new_tensor(scored) - _ENTROPY * totals.detach().clamp(min=-_MOST_NATS)
             advantages = rewards - rewards.mean(1, keepdim=True)
             yield -(advantages * totals).sum() / (len(items) * _SAMPLES)
 
-    # One reference makes a noisy reward, so pictures with several are drawn more.
-    counts = np.array([len(example.captions) for example in examples])
-    weights = np.concatenate([own_weights, borrowed_weights * aims.borrowed_weight])
-    return Task(weights * (counts / counts.mean()).clip(max=3) ** 1.2, losses)
+    return losses
 
 
 def _references(example: Example) -> list[list[str]]:
@@ -124,19 +141,20 @@ def _references(example: Example) -> list[list[str]]:
 
 
 @torch.no_grad()
-def sample_captions(decoder: Decoder, context: Context, count: int) -> list[list[tuple[int, ...]]]:
+def sample_captions(decoder: Transformer[C], context: C, count: int) -> list[list[tuple[int, ...]]]:
     """Each picture's samples, without their end tokens."""
     steps = decoder.config.max_tokens - 1
-    drawn = torch.full((len(context.tags), count, steps), PAD)
+    state = decoder.prefill(context, count)
+    drawn = torch.full((len(state[0]), count, steps), PAD)
     rows = torch.arange(len(drawn))
     tokens = torch.full_like(drawn[..., 0], START)
-    state = decoder.prefill(context, count)
     for position in torch.arange(steps):
         parents = torch.arange(count).expand_as(tokens)
         log_probs, state = decoder.advance(tokens, parents, position[None], state)
         shares = (log_probs.float() / _TEMPERATURE).softmax(-1).cumsum(-1)
         picks = torch.searchsorted(shares, torch.rand_like(shares[..., :1]) * shares[..., -1:])
-        tokens = picks[..., 0].masked_fill((tokens == END) | (tokens == PAD), PAD)
+        over = (tokens == END) | (tokens == PAD)
+        tokens = decoder.tokens_of(picks[..., 0], state).masked_fill(over, PAD)
         drawn[rows, :, position] = tokens
         going = (tokens > END).any(1)
         if not going.any():

@@ -26,9 +26,11 @@ def training_device() -> Iterator[None]:
         yield
 
 
-def mixed_precision() -> AbstractContextManager[object]:
-    """In bfloat16, which needs no loss scaling. GPUs from before it stay in FP32."""
-    native = torch.cuda.is_available() and torch.cuda.is_bf16_supported(including_emulation=False)
+def mixed_precision(on_cpu: bool = False) -> AbstractContextManager[object]:
+    """In bfloat16, which needs no loss scaling. Devices from before it stay in FP32."""
+    native = on_cpu and cpu_has_bfloat16()
+    if torch.cuda.is_available():
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
     return torch.autocast(torch.get_default_device().type, torch.bfloat16, enabled=native)
 
 
@@ -58,3 +60,8 @@ def average(tensors: Iterable[Tensor]) -> None:
         distributed.all_reduce(flat)
         for tensor, total in zip(floats, flat.split([x.numel() for x in floats]), strict=True):
             tensor.copy_(total.view_as(tensor) / processes())
+
+
+def cpu_has_bfloat16() -> bool:
+    """Natively: where it is emulated, it is slower than FP32."""
+    return bool(torch.cpu._is_avx512_bf16_supported())

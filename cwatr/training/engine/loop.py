@@ -16,7 +16,13 @@ from tqdm import tqdm
 
 from cwatr.runtime.errors import ModelError
 from cwatr.runtime.store.files import write_atomically
-from cwatr.training.engine.devices import average, mixed_precision, processes, rank
+from cwatr.training.engine.devices import (
+    average,
+    cpu_has_bfloat16,
+    mixed_precision,
+    processes,
+    rank,
+)
 from cwatr.training.engine.optimizer import optimizers
 from cwatr.training.recipe import Schedule
 
@@ -47,7 +53,8 @@ def fit(
     A step's randomness depends on the seed and the step alone, so a resumed run ends with the
     weights of an unbroken one.
     """
-    steppers = optimizers(module, schedule.rate, schedule.weight_decay)
+    in_bfloat16 = schedule.cpu_bfloat16 and cpu_has_bfloat16()
+    steppers = optimizers(module, schedule.rate, schedule.weight_decay, in_bfloat16)
     done, finished = _load(file, module, steppers, fingerprint) if file.exists() else (0, False)
     average([torch.zeros(1)])  # every process has read the file before the first writes it
     if finished:
@@ -68,7 +75,8 @@ def fit(
             torch.manual_seed(int(random.integers(2**62)))
             for group, rate in rates:  # a short warm-up, a plateau, then a line down to zero
                 group["lr"] = rate * min((step + 1) / (0.02 * steps), 1, (1 - step / steps) / 0.7)
-            loss = _backward(module, task.losses(order[step, rank() :: processes()], random))
+            parts = task.losses(order[step, rank() :: processes()], random)
+            loss = _backward(module, parts, in_bfloat16)
             if not math.isfinite(loss):
                 raise ModelError(f"the {file.stem} loss is {loss} at step {step}")
             nn.utils.clip_grad_norm_(module.parameters(), 5.0)
@@ -88,12 +96,12 @@ def fit(
     _save(file, module, [], fingerprint, steps, finished=True)
 
 
-def _backward(module: nn.Module, parts: Iterator[Tensor]) -> float:
+def _backward(module: nn.Module, parts: Iterator[Tensor], cpu_bfloat16: bool) -> float:
     """Set the gradients, and give the loss; both are means over the processes."""
     module.zero_grad()
     loss = torch.zeros(1)
     while True:
-        with mixed_precision():  # the forward pass alone
+        with mixed_precision(cpu_bfloat16):  # the forward pass alone
             part = next(parts, None)
         if part is None:
             break

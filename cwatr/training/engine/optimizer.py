@@ -40,7 +40,9 @@ def _orthogonal(matrix: Tensor) -> Tensor:
     return whitening @ matrix
 
 
-def optimizers(module: nn.Module, lr: float, weight_decay: float) -> list[torch.optim.Optimizer]:
+def optimizers(
+    module: nn.Module, lr: float, weight_decay: float, bfloat16: bool = False
+) -> list[torch.optim.Optimizer]:
     hidden = [
         layer.weight
         for name, layer in module.named_modules()
@@ -49,6 +51,8 @@ def optimizers(module: nn.Module, lr: float, weight_decay: float) -> list[torch.
     ]
     rest = [p for p in module.parameters() if all(p is not weight for weight in hidden)]
     return [
-        Muon(hidden, lr, weight_decay),
+        torch.optim.Muon(hidden, lr, weight_decay, momentum=0.9, adjust_lr_fn="match_rms_adamw")
+        if bfloat16
+        else Muon(hidden, lr, weight_decay),
         torch.optim.AdamW(rest, lr * 2, betas=(0.9, 0.98), weight_decay=0, fused=True),
     ]

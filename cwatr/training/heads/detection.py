@@ -15,6 +15,7 @@ from cwatr.training.engine.loop import Task
 
 _CELLS_PER_OBJECT = 8
 _RIVAL_WEIGHT = 0.3
+_UNLABELLED_WEIGHT = 0.01
 _PART = 8  # pictures per backward pass: their activations stay in the processor's cache
 _OBJECTS_PER_PICTURE = 12.0  # the loss's scale
 
@@ -38,11 +39,13 @@ def task(model: Model, corpus: Corpus) -> Task:
         for part in np.array_split(items, max(1, len(items) // _PART)):
             features, pixels = corpus.load(pictures[part])
             logits, boxes = model.detector.dense(model.standardize(features), pixels)
+            logits = logits.float()
             truth = torch.as_tensor(np.concatenate([truths[item] for item in part]))
             owners = np.repeat(np.arange(len(part)), [len(truths[item]) for item in part])
-            loss = detection_loss(
-                logits, boxes, model.detector.centres, truth, torch.as_tensor(owners), emphasis
-            )
+            targets = model.detector.centres, truth, torch.as_tensor(owners)
+            loss = detection_loss(logits[..., : len(index)], boxes, *targets, emphasis)
+            if logits.shape[-1] > len(index):
+                loss = loss + objectness_loss(logits[..., -1], boxes.detach(), *targets)
             yield loss / (len(items) * _OBJECTS_PER_PICTURE)
 
     return Task(corpus.rarity([corpus.pictures[picture] for picture in pictures]), losses)
@@ -72,6 +75,24 @@ def detection_loss(
     hull = area(torch.cat(corners, dim=1)).clamp(min=1e-4)
     weight = (quality + 0.2 * share) * emphasis[labels]
     return loss + 3 * ((1 - iou + (hull - union) / hull) * weight).sum()
+
+
+def objectness_loss(
+    logits: Tensor, boxes: Tensor, centres: Tensor, truth: Tensor, owners: Tensor
+) -> Tensor:
+    """Each cell learns how well its box fits an object of any class (Kim et al. 2022).
+
+    Cells outside the labelled boxes hardly count: they show doors and tools as well as background.
+    """
+    rows = owners[:, None].expand(-1, len(centres))
+    fits = overlap(boxes[owners], truth[:, None, :4])[0]  # [N, cells]
+    inside = ((centres > truth[:, None, :2]) & (centres < truth[:, None, 2:4])).all(-1)
+    # Every object counts alike, however many cells it covers.
+    shares = inside * (_CELLS_PER_OBJECT / inside.sum(1, keepdim=True)).clamp(max=1)
+    zeros = torch.zeros_like(logits, dtype=fits.dtype)
+    targets = zeros.scatter_reduce(0, rows, fits, "amax").square()
+    weights = zeros.scatter_reduce(0, rows, shares, "amax").clamp(min=_UNLABELLED_WEIGHT)
+    return F.binary_cross_entropy_with_logits(logits, targets, weights, reduction="sum")
 
 
 def _assign(

@@ -1,0 +1,98 @@
+"""A very small model with a lexicon, on drawn shapes: train, export, and copy an untaught name."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image, ImageDraw
+from safetensors.torch import save
+
+from cwatr import Captioner
+from cwatr.data.sources import read_annotations
+from cwatr.export.bundle import export
+from cwatr.models import config as sizes
+from cwatr.models.siglip import Siglip, unit
+from cwatr.runtime.pictures.reading import read_frame
+from cwatr.runtime.store.files import sha256
+from cwatr.runtime.text.lexicon import Name
+from cwatr.training.lexicon.file import Lexicon
+from cwatr.training.pipeline import train
+from cwatr.training.recipe import PRESETS, SCHEDULES, Schedule
+from tests.shapes import write_shapes
+from tests.tiny import REVISION, published
+
+BACKBONE = replace(
+    sizes.SIGLIP, repository="tiny/siglip", revision=REVISION, prefix="", width=48, heads=2, patch=8
+)
+BACKBONE = replace(BACKBONE, pretrained_grid=4, grid=4, taps=(1, 2), per_token=(2,))
+STAGES = dict.fromkeys(SCHEDULES, Schedule(0, 12, 0)) | {
+    **dict.fromkeys(("detector", "attributes", "keywords"), Schedule(1, 12, 5e-3, min_steps=30)),
+    "decoder": Schedule(1, 12, 5e-3, min_steps=150),
+    "self-critical": Schedule(1, 12, 1e-4, min_steps=3),
+}
+FILLERS = [f"{start}{end}" for start in "bdfgkmprsaeo" for end in ("lip", "rob", "mun", "dek")]
+
+
+def stripes():
+    picture = Image.new("RGB", (96, 64), "lightgrey")
+    for x in range(0, 96, 24):
+        ImageDraw.Draw(picture).rectangle((x, 0, x + 11, 64), "orange")
+    return picture
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("open")
+    files = write_shapes(folder, 48)
+    torch.manual_seed(0)
+    tower = Siglip(BACKBONE).eval()
+    weights = save({n: x for n, x in tower.state_dict().items() if n not in tower.own_weights})
+
+    def embedded(pictures):
+        pixels = np.stack([read_frame(picture, BACKBONE.side).pixels for picture in pictures])
+        return tower(torch.as_tensor(pixels))[:, 0, -BACKBONE.width :].mean(0)
+
+    # A random tower has no text tower, so a name's embedding is that of its pictures.
+    balls, boxes = (embedded(folder / f"images/{i}.png" for i in range(n, 48, 2)) for n in (0, 1))
+    known = torch.stack([balls, boxes, embedded([stripes()])]) - (balls + boxes) / 2
+    texts = ["ball", "box", "orange awning", "person", *FILLERS]
+    names = [Name(x, f"{x}s", "person" if x == "person" else "object", -1) for x in texts]
+    others = unit(torch.randn(len(texts) - 3, BACKBONE.width)) * 0.3
+    lexicon = Lexicon(tuple(names), torch.cat([unit(known), others]), torch.ones(len(texts)) > 0)
+    lexicon.write(folder / "lexicon.safetensors")
+    config = sizes.ModelConfig(
+        replace(BACKBONE, sha256=sha256(weights)),
+        sizes.DetectorConfig(width=32, blocks=1, fine_width=16, candidates=32, objects=8),
+        attributes=sizes.AttributeConfig(width=32, crop=4),
+        decoder=sizes.DecoderConfig(48, 2, hidden=64, max_tokens=9, attributes=2, regions=3),
+        keywords=sizes.KeywordConfig(width=32),
+        lexicon=sizes.LexiconConfig(names=4, copied=3, mean_share=1, proposals=4),
+    )
+    with published(weights, BACKBONE.repository, folder / "hub"):
+        settings = {"config": config, "schedules": STAGES, "seed": 0}
+        places = {"features": folder / "features", "lexicon": folder / "lexicon.safetensors"}
+        train(
+            read_annotations(files),
+            folder / "run",
+            tuning=PRESETS["base"].tuning,
+            **settings,
+            **places,
+        )
+        export(folder / "run", folder / "bundle", ["Ball"])
+    return folder
+
+
+def test_it_copies_a_name_that_no_caption_has_with_its_article(trained):
+    result = Captioner.load(trained / "bundle", device="cpu", precision="fp32").caption(stripes())
+    assert "orange awning" in result.text
+    assert "a orange" not in result.text
+    assert result.tags[0] == "orange awning"
+
+
+def test_a_bundle_keeps_the_names_that_it_was_exported_with(trained):
+    assert json.loads((trained / "bundle" / "bundle.json").read_text())["names"] == ["Ball"]
+    captioner = Captioner.load(trained / "bundle", device="cpu")
+    assert "Ball" in captioner.names
+    assert "Ball" in captioner.caption(trained / "images" / "0.png").tags
