@@ -23,6 +23,7 @@ class Request:
     names: tuple[str, ...] = ()
     embeddings: bool = False
     objects_only: bool = False
+    faint_score: float | None = None  # for a tracker: also give the objects down to this score
 
     @classmethod
     def of(

@@ -41,13 +41,14 @@ class ResultBuilder:
         ranked = list(map(Caption, texts, falling))
         captions = [caption for caption in ranked if caption.score >= request.min_score]
         text = captions[0].text if captions else ""
-        floor = min(request.min_object_score, tuning.min_mention_score)
-        objects = self._objects(perception, frame.size, floor)
-        shown = sum(each.score > request.min_object_score for each in objects)
+        least = request.min_object_score if request.faint_score is None else request.faint_score
+        objects = self._objects(perception, frame.size, min(least, tuning.min_mention_score))
+        sure = [each for each in objects if each.score > request.min_object_score]
+        shown = sum(each.score > least for each in objects)
         return Result(
             text,
             ranked[0].score if ranked else 0.0,
-            self._tags(perception, objects[:shown]),
+            self._tags(perception, sure),
             objects[:shown],
             frame.size,
             frame.source,
