@@ -68,11 +68,8 @@ def train(
             checkpoint = to_checkpoint(
                 prepared.model, provenance | {"from": origin}, start.tuning if start else tuning
             )
-            if not prepared.model.vocabulary.lexicon:
-                memory = rehearsal.remember(prepared.model, prepared.corpus)
-                checkpoint.weights.update(
-                    rehearsal.joined(start.weights, memory) if start else memory
-                )
+            memory = rehearsal.remember(prepared.model, prepared.corpus)
+            checkpoint.weights.update(rehearsal.joined(start.weights, memory) if start else memory)
             checkpoint.write(out)
     except Timeout as error:
         raise UsageError(f"another `cwatr train` is writing to {out}") from error

@@ -17,7 +17,8 @@ from cwatr.runtime.errors import ModelError
 from cwatr.training.data.corpus import Corpus
 
 PREFIX = "rehearsal."
-_SCENES, _PATCH_CODES = 1536, 2048
+_FULL, _COMPACT = (1536, 2048), (512, 768)  # scenes and patch codes; a lexicon leaves little room
+_STEP = 1 / 24  # of a compact memory's 8-bit values, in standard deviations
 _PICTURES_PER_SCENE = 8  # at least, so that a centre is no single picture's
 _PATCHES_PER_SCENE = 48  # that the codebook is fitted to
 _LENDERS = 64
@@ -28,7 +29,9 @@ _CROWDED = 1.25  # times a scene's even share of the pictures
 def remember(model: Model, corpus: Corpus) -> dict[str, NDArray[Any]]:
     random = np.random.default_rng(0)
     summaries = model.standardize(corpus.cache.summaries(corpus.rows))[:, 0]
-    count = min(_SCENES, 1 + len(summaries) // _PICTURES_PER_SCENE)
+    is_compact = bool(model.vocabulary.lexicon)
+    most_scenes, most_codes = _COMPACT if is_compact else _FULL
+    count = min(most_scenes, 1 + len(summaries) // _PICTURES_PER_SCENE)
     scenes = _centres(summaries, count, corpus.rarity(corpus.pictures), random)
     rows = corpus.rows[_nearest(scenes, summaries).cpu().numpy()]
 
@@ -38,9 +41,12 @@ def remember(model: Model, corpus: Corpus) -> dict[str, NDArray[Any]]:
 
     cells = model.config.backbone.grid**2
     some = torch.cat([patches(r)[random.permutation(cells)[:_PATCHES_PER_SCENE]] for r in rows])
-    codebook = _centres(some, min(_PATCH_CODES, 1 + len(some) // 8), np.ones(len(some)), random)
+    codebook = _centres(some, min(most_codes, 1 + len(some) // 8), np.ones(len(some)), random)
     codes = torch.stack([_nearest(patches(row), codebook) for row in rows])
-    stored = {"scenes": scenes.half(), "codebook": codebook.half(), "codes": codes.short()}
+    stored = {"codes": codes.short()} | {
+        name: (x / _STEP).round().clamp(-127, 127).to(torch.int8) if is_compact else x.half()
+        for name, x in (("scenes", scenes), ("codebook", codebook))
+    }
     return {PREFIX + name: value.cpu().numpy() for name, value in stored.items()}
 
 
@@ -64,10 +70,12 @@ class Rehearsal:
     def __init__(self, weights: Mapping[str, NDArray[Any]], model: Model, corpus: Corpus) -> None:
         if PREFIX + "codes" not in weights:
             raise ModelError("this checkpoint has no rehearsal memory, so it cannot be fine-tuned")
-        self._scenes, self._codebook, codes = (
-            torch.tensor(weights[PREFIX + name]).float() for name in ("scenes", "codebook", "codes")
+        self._scenes, self._codebook = (
+            torch.tensor(x).float() * (_STEP if x.dtype == np.int8 else 1)
+            for x in (weights[PREFIX + "scenes"], weights[PREFIX + "codebook"])
         )
-        self._codes, self._standardize = codes.long(), model.standardize
+        self._codes = torch.tensor(weights[PREFIX + "codes"]).long()
+        self._standardize = model.standardize
         lenders = np.random.default_rng(0).permutation(len(corpus.rows))[:_LENDERS]
         features, self._pixels = corpus.load(lenders)
         features = model.standardize(features)
