@@ -3,6 +3,7 @@
 import copy
 
 import numpy as np
+import onnx
 import pytest
 import torch
 from hypothesis import given
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 from transformers import Dinov2Model
 
 from cwatr import ModelError
+from cwatr.export import parity
 from cwatr.export.parity import check_parity
 from cwatr.models.context import ATTRIBUTE_FLOOR, attribute_set
 from cwatr.models.detector import suppress
@@ -18,7 +20,9 @@ from cwatr.models.store import from_checkpoint
 from cwatr.runtime.decoding.search import Rules, Search
 from cwatr.runtime.engines.cpu import CpuBackend, CpuRun
 from cwatr.runtime.pictures.reading import read_frame
+from cwatr.runtime.store.bundle import BUNDLE, GRAPHS, Bundle, graph_file
 from cwatr.runtime.store.checkpoint import Checkpoint
+from cwatr.runtime.store.files import file_sha256
 from cwatr.runtime.store.registry import MODELS
 from cwatr.runtime.text import english
 from cwatr.runtime.text.vocabulary import END
@@ -86,6 +90,29 @@ def test_parity_check_notices_a_changed_model(model, bundle):
     model.detector.centres += 0.01
     with pytest.raises(ModelError, match="detector graph in fp32 differs"):
         check_parity(model, bundle)
+
+
+@pytest.mark.parametrize("graph", GRAPHS)
+def test_parity_check_notices_an_int8_layer_with_a_wrong_scale(
+    model, bundle_copy, graph, monkeypatch
+):
+    monkeypatch.setattr(parity, "TOLERANCES", {"int8-cpu": parity.TOLERANCES["int8-cpu"]})
+    file = bundle_copy / graph_file(graph, "int8-cpu")
+    broken = onnx.load(file)
+    scale = next(x for x in broken.graph.initializer if x.name.endswith(":scale"))
+    scale.raw_data = (onnx.numpy_helper.to_array(scale) * 2).tobytes()  # as for 8 bits, not 7
+    file.unlink()
+    onnx.save(broken, file)
+    manifest = BUNDLE.read(bundle_copy)
+    manifest["files"][file.name] = file_sha256(file)
+    with pytest.raises(ModelError, match=f"{graph} graph in int8-cpu differs"):
+        check_parity(model, Bundle(bundle_copy, manifest))
+
+
+def test_the_cup_is_a_cup(model, photos):
+    """In PyTorch, where no rounding to 8 bits can put "bowl" first."""
+    labels = context_of(model, photos["coffee"]).labels[0, :2]
+    assert [model.vocabulary.classes[label] for label in labels] == ["cup", "spoon"]
 
 
 def test_backbone_is_the_publishers(model, photos):
