@@ -1,8 +1,9 @@
-"""The manual's links lead somewhere, and its commands are valid calls."""
+"""The manual's links lead somewhere, its commands are valid calls, and the README's code runs."""
 
 import argparse
 import re
 import shlex
+import shutil
 from importlib import import_module
 from pathlib import Path
 
@@ -31,3 +32,12 @@ def test_links_and_commands(page):
             parser = argparse.ArgumentParser()
             import_module(f"cwatr.cli.{command}").add_arguments(parser)
             parser.parse_args(arguments)
+
+
+def test_the_readmes_python_example_runs(bundle, photos, tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("CWATR_MODEL", str(bundle.folder))
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(photos["cat"], "photo.jpg")
+    text = (ROOT / "README.md").read_text(encoding="utf-8")
+    exec("".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), {})
+    assert {"cat", "kitten"} & set(capsys.readouterr().out.split("\n")[0].split())

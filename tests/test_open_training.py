@@ -95,4 +95,6 @@ def test_a_bundle_keeps_the_names_that_it_was_exported_with(trained):
     assert json.loads((trained / "bundle" / "bundle.json").read_text())["names"] == ["Ball"]
     captioner = Captioner.load(trained / "bundle", device="cpu")
     assert "Ball" in captioner.names
-    assert "Ball" in captioner.caption(trained / "images" / "0.png").tags
+    # To the random tower a ball and a box are a tie, so no single picture is a safe case.
+    results = captioner.caption_batch([trained / "images" / f"{i}.png" for i in range(0, 48, 2)])
+    assert "Ball" in {result.tags[0] for result in results}

@@ -10,13 +10,16 @@ from unittest.mock import Mock
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import save
 
 from cwatr import Captioner, ModelError
 from cwatr.data.sources import read_annotations
 from cwatr.models import config as sizes
+from cwatr.models.backbone import Backbone
 from cwatr.models.store import from_checkpoint
 from cwatr.runtime.errors import UsageError
 from cwatr.runtime.store.checkpoint import Checkpoint
+from cwatr.runtime.store.files import sha256
 from cwatr.training.decoder import refining, reinforce
 from cwatr.training.engine import loop
 from cwatr.training.engine.optimizer import Muon
@@ -26,9 +29,22 @@ from cwatr.training.recipe import FINE_TUNING, Schedule
 from tests.isolated import isolated
 from tests.shapes import write_shapes
 from tests.test_models import caption_of, context_of
+from tests.tiny import REVISION, published
 
+
+def random_backbone():
+    """Its config and its weight file."""
+    config = sizes.BackboneConfig(
+        "cwatr/random", REVISION, width=64, heads=2, pretrained_grid=4, grid=4, taps=(1, 2)
+    )
+    torch.manual_seed(0)
+    file = save(Backbone(config).state_dict())
+    return replace(config, sha256=sha256(file)), file
+
+
+BACKBONE, BACKBONE_FILE = random_backbone()
 CONFIG = sizes.ModelConfig(
-    sizes.BackboneConfig(grid=4, taps=(2, 3)),
+    BACKBONE,
     sizes.DetectorConfig(width=32, blocks=1, fine_width=16, candidates=32, objects=8),
     sizes.TaggerConfig(width=32, heads=2, queries=2),
     sizes.AttributeConfig(width=32, crop=4),
@@ -44,6 +60,12 @@ SCHEDULES = {
     "self-critical": Schedule(1, 12, 1e-4, min_steps=5),
     "refining": Schedule(0, 12, 1e-4, min_steps=5),
 }
+
+
+@pytest.fixture(scope="module", autouse=True)
+def backbone(tmp_path_factory):
+    with published(BACKBONE_FILE, BACKBONE.repository, tmp_path_factory.mktemp("hub")):
+        yield
 
 
 @pytest.fixture(scope="module")
@@ -164,20 +186,18 @@ def test_refining_refuses_too_few_pictures(data, tmp_path):
         train(read_annotations(data[1][:2])[:4], tmp_path, schedules=schedules, **options)
 
 
-def test_an_scn_lstm_ensemble_runs_through_the_same_captioner(
-    checkpoint, data, cli, tmp_path, swap_module
-):
-    shutil.copytree(checkpoint, tmp_path / "run", ignore=shutil.ignore_patterns("decoder.*"))
+def test_an_scn_lstm_ensemble_runs_through_the_same_captioner(data, cli, tmp_path, swap_module):
+    # It sees the class token alone, which has a colour but no shape. So colour implies shape here.
+    samples = [x for id_, x in enumerate(read_annotations(data[1][:2])) if id_ % 6 < 3]
     config = replace(CONFIG, lstm=sizes.LstmConfig(2, width=32, factors=16, embedding=24))
-    skipped = dict.fromkeys(("pretraining", "self-critical"), Schedule(0, 1, 0))
-    run(data, tmp_path / "run", config=config, schedules=SCHEDULES | skipped)
+    skipped = dict.fromkeys(("tagger", "pretraining", "self-critical"), Schedule(0, 1, 0))
+    options = {"features": data[0] / "features", "config": config, "seed": 0}
+    train(samples, tmp_path / "run", schedules=SCHEDULES | skipped, **options)
     assert cli("export", tmp_path / "run", "--out", tmp_path / "bundle")[0] == 0
     captioner = Captioner.load(tmp_path / "bundle", device="cpu")
-    texts = [captioner.caption(data[0] / "images" / f"{id_}.png").text for id_ in (1, 2)]
-    # It sees the class token alone, which this cut backbone gives a colour but no shape.
-    assert [text.replace("ball", "box") for text in texts] == [
-        f"a {x} box on the floor" for x in ("blue", "green")
-    ]
+    texts = [result.text for result in captioner.caption_batch([x.path for x in samples[:6]])]
+    things = ["red ball", "blue box", "green ball"] * 2
+    assert texts == [f"a {thing} on the floor" for thing in things]
     assert captioner.bundle.beams == 5
 
     swap_module("tensorrt", pytest.importorskip("tensorrt_rtx"))
@@ -190,7 +210,7 @@ def test_an_scn_lstm_ensemble_runs_through_the_same_captioner(
 
 def test_every_stage_runs_in_mixed_precision(data, tmp_path, monkeypatch):
     """On the CPU's bfloat16, which mixes types where a GPU's would."""
-    monkeypatch.setattr(loop, "mixed_precision", lambda: torch.autocast("cpu", torch.bfloat16))
+    monkeypatch.setattr(loop, "mixed_precision", lambda _: torch.autocast("cpu", torch.bfloat16))
     brief = {name: replace(each, epochs=0.01, min_steps=2) for name, each in SCHEDULES.items()}
     run(data, tmp_path, schedules=brief)
     stages = SCHEDULES.keys() - {"refining"}
