@@ -10,8 +10,9 @@ RUNTIME_TESTS = bundle captioner controls download frames pictures search stream
 demo: .venv-demo/.ready
 	.venv-demo/bin/python examples/demo.py demo
 
+# A file's tests share their trained models, so each file stays in one process.
 test: .venv/.ready
-	.venv/bin/python -m pytest
+	OMP_NUM_THREADS=1 .venv/bin/python -m pytest -n auto --maxprocesses 4 --dist loadfile
 
 test-python310: .venv-numpy1/.ready
 	.venv-numpy1/bin/python -m pytest $(RUNTIME_TESTS:%=tests/test_%.py)
