@@ -13,6 +13,7 @@ from cwatr.runtime.errors import CwatrError, UsageError
 _COMMANDS = "caption batch stream names bench evaluate train export calibrate build doctor".split()
 _EXTRA_OF = {
     **dict.fromkeys(("torch", "onnxscript", "onnx_ir", "scipy", "nltk", "transformers"), "train"),
+    **dict.fromkeys(("inflect", "wordfreq"), "train"),
     **dict.fromkeys(("fsspec", "pyarrow"), "batch"),
     "av": "video",
     "matplotlib": "bench",
