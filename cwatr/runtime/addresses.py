@@ -13,12 +13,13 @@ _WEB_SCHEMES = ("http", "https")
 
 
 class Url(NamedTuple):
-    """`credentials` and `query` may be secret. `address` has neither."""
+    """Only `scheme` and `address` are safe to show."""
 
     scheme: str  # in lower case
     credentials: str  # "user:password", or a token
     address: str
     query: str  # with the ?, ; or & that starts it
+    before_query: str  # with the credentials
 
     @property
     def is_web(self) -> bool:
@@ -35,13 +36,20 @@ def split_url(url: str) -> Url:
     scheme, credentials = start.lower(), ""
     if link := re.match(r"([^?]*?::)([a-z][a-z\d]+://.*)", url):  # zip://a.jpg::https://host/b.zip
         inner = split_url(link[2])
-        return Url(scheme, "", public_name(link[1]) + inner.address, inner.query)
+        return Url(
+            scheme,
+            "",
+            public_name(link[1]) + inner.address,
+            inner.query,
+            link[1] + inner.before_query,
+        )
     if scheme == "file":
-        return Url(scheme, "", url, "")
+        return Url(scheme, "", url, "", url)
     if (at := _end_of_credentials(rest)) >= 0:
         credentials, rest = rest[:at], rest[at + 1 :]
     if scheme in _CONTAINER_SCHEMES and credentials and ":" not in credentials:
         credentials, rest = "", f"{credentials}@{rest}"
+    prefix = url.removesuffix(rest)
     if scheme in _WEB_SCHEMES:
         rest = rest.partition("#")[0]
     # Servers also take parameters as ";session=1", and some cameras as "&password=1".
@@ -50,8 +58,14 @@ def split_url(url: str) -> Url:
     cut = query.start() if query else len(rest)
     if "://" in rest[:cut]:  # a proxy's path
         inner = split_url(rest)
-        return Url(scheme, credentials, f"{start}://{inner.address}", inner.query)
-    return Url(scheme, credentials, f"{start}://{rest[:cut]}", rest[cut:])
+        return Url(
+            scheme,
+            credentials,
+            f"{start}://{inner.address}",
+            inner.query,
+            prefix + inner.before_query,
+        )
+    return Url(scheme, credentials, f"{start}://{rest[:cut]}", rest[cut:], prefix + rest[:cut])
 
 
 def public_name(location: str) -> str:
