@@ -22,7 +22,8 @@ from PIL import Image
 from tabulate import tabulate
 
 from cwatr import Captioner
-from cwatr.batch.items import key_of
+from cwatr.batch.parts import Entry, write_entries
+from cwatr.batch.storage import local_stamp
 from cwatr.robotics import Stream
 from cwatr.runtime.pictures.folders import expand
 from cwatr.runtime.pictures.reading import read_frame
@@ -122,15 +123,19 @@ def batch(paths, scratch):
 
 
 def million(paths, scratch):
-    """Resume a finished job. Its parts are stand-ins: resuming reads only their keys."""
+    """Resume a finished job. Its parts are stand-ins: resuming reads only their indexes."""
     yield "Finished inputs", "Seconds to resume", "Peak MB"
     for count in (100_000, 1_000_000):
         out, names = scratch / str(count), [f"{scratch}/{n // 1000}/{n}.jpg" for n in range(count)]
         cwatr("batch", paths[0], "--out", out)
         for start in range(0, count, 10_000):
-            keys = (key_of({"source": name}) for name in names[start : start + 10_000])
-            (out / ".state" / f"part-{start}.keys").write_bytes(b"".join(keys))
-            (out / f"part-{start}.jsonl").touch()
+            files = [*map(Path, names[start : start + 10_000])]
+            for file in files:
+                file.parent.mkdir(exist_ok=True)
+                file.touch()
+            (part := out / f"part-{start}.jsonl").touch()
+            stamps = {str(file): local_stamp(str(file)) for file in files}
+            write_entries(part, [Entry(x, "", stamps[x], 24 * "0", 8 * "0") for x in stamps])
         (scratch / "list.txt").write_text("\n".join(names))
         summary, seconds, peak = cwatr("batch", scratch / "list.txt", "--out", out, "--json")
         yield json.loads(summary)["already_done"], round(seconds, 1), peak

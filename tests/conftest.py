@@ -16,6 +16,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["CWATR_MODEL"] = "small"  # quick to prepare, also for the tests' subprocesses
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+pytest.register_assert_rewrite("tests.batches")
 
 _PHOTOS = {
     "astronaut": "astronaut.png",

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from cwatr.batch.items import Item, Shard
+from cwatr.batch.items import Chunk, Item, Shard, Unit
 from cwatr.batch.places import local_places
-from cwatr.batch.pool import Chunk, Pool
-from cwatr.runtime.errors import CwatrError, DeviceError
+from cwatr.batch.pool import Pool
+from cwatr.runtime.errors import CwatrError, DeviceError, UsageError
 from cwatr.runtime.options import Options
 
 _CPU_TASK, _GPU_TASK = 32, 1024  # loose files in a task; a shard is always one task
@@ -40,6 +40,12 @@ class Cluster:
         workers: int | None,
         timeout: float,
     ) -> None:
+        given = os.environ.get("RAY_ADDRESS", "") if address in (True, "auto") else str(address)
+        if "://" in given:
+            raise UsageError(
+                "Ray Data does not work through ray:// or a dashboard's address. Run cwatr on a "
+                "node of the cluster, or by `ray job submit`, with --ray auto or --ray HOST:6379"
+            )
         os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
         import ray
 
@@ -47,23 +53,26 @@ class Cluster:
         if self._ours:
             try:
                 ray.init(address if isinstance(address, str) else None, log_to_driver=False)
-            except ConnectionError as error:
+            except (ConnectionError, ValueError) as error:
                 raise CwatrError(f"cannot reach Ray: {error}") from error
         resources = ray.cluster_resources()
         gpus = 0 if options["device"] == "cpu" else int(resources.get("GPU", 0))
         if not gpus and options["device"] not in ("auto", "cpu"):
             self.close()
             raise DeviceError("the Ray cluster has no GPU")
-        cores = options.get("threads") or 1
-        self.workers = workers or gpus or max(1, int(resources.get("CPU", 1)) // cores)
+        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
         if gpus:  # as many as each GPU's node can spare for decoding
-            nodes = [node["Resources"] for node in ray.nodes() if node["Resources"].get("GPU")]
-            cores = max(1, min(int(node.get("CPU", 1) / node["GPU"]) for node in nodes))
+            cores = max(1, min(int(x.get("CPU", 1) / x["GPU"]) for x in nodes if x.get("GPU")))
+            self.workers = workers or gpus
+        else:  # Ray would wait for ever for a node that has more cores than any
+            sizes = [int(node.get("CPU", 0)) for node in nodes]
+            cores = min(options.get("threads") or 1, max(1, *sizes))
+            self.workers = workers or max(1, sum(size // cores for size in sizes))
+            options = {**options, "device": "cpu", "threads": cores}
         self._gpus, self._cores = int(gpus > 0), cores
-        options = options if gpus else {**options, "device": "cpu"}
         self._arguments = (options, cores, timeout)
 
-    def run(self, units: Iterable[Item | Shard]) -> Iterator[Chunk]:
+    def run(self, units: Iterable[Unit]) -> Iterator[Chunk]:
         import ray.data
 
         context = ray.data.DataContext.get_current()
@@ -91,7 +100,7 @@ class Cluster:
         if self._ours:
             ray.shutdown()
 
-    def _tasks(self, units: Iterable[Item | Shard]) -> Iterator[list[Item] | list[Shard]]:
+    def _tasks(self, units: Iterable[Unit]) -> Iterator[list[Item] | list[Shard]]:
         files: list[Item] = []
         for unit in units:
             if isinstance(unit, Shard):

@@ -1,93 +1,104 @@
-"""What flows through a job, and the keys by which it is recognised on resuming."""
+"""What flows through a job: from the listing, through the workers, to the ledger."""
 
 from collections.abc import Mapping
-from hashlib import blake2b
-from typing import IO, Any, NamedTuple
-
-from cwatr.runtime.addresses import public_name
+from typing import Any, NamedTuple
 
 Record = dict[str, Any]
-KEY_BYTES, GROUP_BYTES = 16, 8  # a shard's pictures share the first part of their keys
+
+MAX_PICTURE_BYTES = 1 << 30
+TOO_LARGE = "larger than the limit of 1 GiB"
+ANY = "*"  # among known digests: the record is good whatever the bytes are
+LISTING = "listing"  # the stamp of an error of a whole folder or list, which each run finds anew
+
+
+class ReadError(Exception):
+    """Its text is a cause that holds no secret, so it may go into a record."""
 
 
 class Item(NamedTuple):
-    """One input: its record's first fields, and where or what its picture is."""
+    """One picture. When it is finished, `fields` is its record, unless it needs no new one."""
 
     fields: Record  # "source", and in a shard also "shard" and "key"
-    content: str | bytes | None  # a path or URL, or the bytes; None if `fields` has an "error"
+    content: str | bytes | None  # a path or URL, or the bytes; None once it is finished
+    stamp: str = ""  # changes when the file does: from its size and times, or its ETag
+    digest: str = ""  # of its bytes, once they are read
+    known_digests: tuple[str, ...] = ()  # of bytes that have a record already
+    known_stamp: str = ""  # the stamp that its record was made with
 
     @property
-    def key(self) -> bytes:
-        return key_of(self.fields)
+    def source(self) -> str:
+        return str(self.fields["source"])
+
+    @property
+    def is_unchanged(self) -> bool:
+        return self.content is None and "text" not in self.fields and "error" not in self.fields
+
+    def failed(self, cause: str) -> "Item":
+        return self.finished({"error": f"{self.source}: {cause}"})
+
+    def finished(self, result: Record) -> "Item":
+        return Item({"source": None} | result | self.fields, None, self.stamp, self.digest)
+
+    def with_digest(self, digest: str) -> "Item":
+        """Finished, if these bytes have a record."""
+        item = self._replace(digest=digest)
+        return item.finished({}) if {digest, ANY} & {*self.known_digests} else item
 
 
 class Shard(NamedTuple):
     """A WebDataset tar or a Parquet file."""
 
+    source: str
     location: str
-    done: frozenset[bytes] = frozenset()  # keys of its pictures that have a record
-    size: int = 0  # in bytes, if known
+    size: int = 0  # in bytes, if the listing knows it
+    stamp: str = ""  # likewise
+    known_digests: Mapping[str, tuple[str, ...]] = {}  # by the part of a source after the shard's
 
-    @property
-    def key(self) -> bytes:
-        """The start of its pictures' keys."""
-        return _hash(public_name(self.location), GROUP_BYTES)
+    def member(self, name: str, key: str, content: str | bytes | None) -> Item:
+        fields = {"source": f"{self.source}::{name}", "shard": self.source, "key": key}
+        return Item(fields, content, known_digests=self.known_digests.get(f"::{name}", ()))
 
-    @property
-    def end_key(self) -> bytes:
-        """With another size, as after a new download, it is read again."""
-        return self.key + _hash(f"end of {self.size} bytes", KEY_BYTES - GROUP_BYTES)
+    def failed(self, cause: str) -> Item:
+        return Item({"source": self.source, "shard": self.source}, None).failed(cause)
 
 
 class ShardEnd(NamedTuple):
-    key: bytes
+    """It was read to its end, and all its pictures came before this."""
+
+    source: str
+    stamp: str  # empty if the next run must read it again
+    passed_over: Mapping[str, int]
 
 
-def loose(location: str, error: str | None = None) -> Item:
-    source = public_name(location)
-    return failed({"source": source}, error) if error else Item({"source": source}, location)
+class PassedOver(NamedTuple):
+    """A file that is neither a picture nor a shard."""
+
+    source: str
 
 
-def failed(fields: Record, cause: str) -> Item:
-    return Item(fields | {"error": f"{fields['source']}: {cause}"}, None)
+class Chunk(NamedTuple):
+    """Finished work."""
+
+    items: list[Item]
+    ends: list[ShardEnd]
+    shards: list[Shard]  # URLs that were taken for pictures until their first bytes came
+    inference_seconds: float
+    shard_bytes: int
 
 
-def key_of(record: Mapping[str, Any]) -> bytes:
-    if shard := record.get("shard"):
-        return _hash(shard, GROUP_BYTES) + _hash(record["source"], KEY_BYTES - GROUP_BYTES)
-    return _hash(record["source"], KEY_BYTES)
+Unit = Item | Shard  # what ranks share out
 
 
-def is_shard_error(record: Mapping[str, Any]) -> bool:
-    """Of the shard itself, not of a picture in it."""
-    return bool(record["source"] == record.get("shard"))
+def unit_and_member(record: Mapping[str, Any]) -> tuple[str, str]:
+    """A record's source in two parts: the file, and the rest, which is empty outside shards."""
+    unit = record.get("shard") or record["source"]
+    return unit, record["source"][len(unit) :]
 
 
-def owner(key: bytes, world_size: int) -> int:
-    """By name alone, so that ranks agree however their listings differ."""
-    return int.from_bytes(key[:GROUP_BYTES], "little") % world_size
-
-
-def is_remote(location: str) -> bool:
-    return "://" in location
-
-
-def open_location(location: str) -> IO[bytes]:
-    if not is_remote(location):
-        return open(location, "rb")
-    from fsspec.core import url_to_fs
-
-    filesystem, path = url_to_fs(location)
-    file: IO[bytes] = filesystem.open(path, "rb")
-    return file
-
-
-def cause_of(error: Exception) -> str:
-    """Without a remote error's text, which repeats the address and its secrets."""
-    if isinstance(error, OSError) and error.strerror:
-        return error.strerror.lower()
-    return "no such file" if isinstance(error, FileNotFoundError) else type(error).__name__
-
-
-def _hash(text: str, size: int) -> bytes:
-    return blake2b(text.encode(), digest_size=size).digest()
+def renamed(record: Record, unit: str) -> Record:
+    """The record, for the same picture in a file of another name."""
+    source = unit + unit_and_member(record)[1]
+    changes = {"source": source} | ({"shard": unit} if "shard" in record else {})
+    if "error" in record:
+        changes["error"] = source + record["error"].removeprefix(record["source"])
+    return record | changes

@@ -1,26 +1,30 @@
 """A batch job: list, skip what is done, caption, commit."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cwatr.batch.cluster import Cluster
-from cwatr.batch.exports import write_coco_results, write_sidecar
-from cwatr.batch.folder import claimed
-from cwatr.batch.items import Item, Record, Shard, is_remote
+from cwatr.batch.exports import write_coco_results
+from cwatr.batch.folder import claimed, stored_settings
+from cwatr.batch.items import Item, PassedOver, Unit
 from cwatr.batch.ledger import Ledger
-from cwatr.batch.listing import listing
+from cwatr.batch.listing import Listing, is_pipe
+from cwatr.batch.parts import caption_digest
 from cwatr.batch.places import local_places
 from cwatr.batch.pool import Pool
 from cwatr.batch.progress import Progress, Summary
+from cwatr.batch.resume import Resume
+from cwatr.batch.sidecars import Sidecars
+from cwatr.runtime.addresses import is_url
 from cwatr.runtime.engines.devices import check_device
-from cwatr.runtime.errors import UsageError
+from cwatr.runtime.errors import CwatrError, DataError, UsageError
 from cwatr.runtime.options import OPTIONS, Options, check_count, resolve
 from cwatr.runtime.request import Request
 from cwatr.runtime.store.bundle import Bundle
-from cwatr.runtime.store.registry import with_bundle
+from cwatr.runtime.store.registry import find_model, model_with_identity, with_bundle
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -51,13 +55,14 @@ def run_batch(
 ) -> Summary:
     """Give every input one record in `out`. The same call finishes an interrupted job.
 
-    `options` are those of `Captioner.load`.
+    `options` are those of `Captioner.load`. Without `model`, a job goes on with the built-in model
+    that it began with.
     """
     if format not in FORMATS:
         raise UsageError(f"format must be one of {', '.join(FORMATS)}, not {format!r}")
     if not 0 <= rank < check_count("world_size", world_size, 10**6) or not timeout > 0:
         raise UsageError(f"rank goes from 0 to {world_size - 1}, and the timeout is above 0")
-    if is_remote(os.fspath(out)):
+    if is_url(os.fspath(out)):
         raise UsageError("the output must be a local or mounted folder, as commits are renames")
     check_count("workers", 1 if workers is None else workers, 10**4)
     options = resolve(Options, options)
@@ -66,11 +71,16 @@ def run_batch(
         import pyarrow  # noqa: F401  (before any work is done)
     folder = Path(out).expanduser()
     named = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
-    bundle = with_bundle(options["model"], lambda bundle: bundle)
+    stored = stored_settings(folder)
+    model = options["model"] or (model_with_identity(stored["model"]) if stored else None)
+    bundle = with_bundle(model, lambda bundle: bundle)
     options["beams"] = options["beams"] or bundle.beams
     Request.of(bundle, options)  # refuses what this model cannot do
     settings = _settings(bundle, format, options)
-    options["model"] = options["model"] and bundle.folder.absolute()
+    found = find_model(model)
+    # Given a name, each node of a cluster prepares the model for itself.
+    by_name = ray and not isinstance(found, Path) and not os.path.isdir(found.name)
+    options["model"] = found.name if by_name else bundle.folder.absolute()
 
     with ExitStack() as stack:
         runner: Cluster | Pool
@@ -82,31 +92,44 @@ def run_batch(
         stack.enter_context(claimed(folder, settings, rank, world_size))
         bar = stack.enter_context(closing(Progress(progress)))
         bar.summary.workers = runner.workers
-
-        def finish(record: Record) -> Record:
-            if format == "txt":
-                return write_sidecar(record, folder, overwrite_sidecars, bar.summary)
-            return record
-
+        sidecars = Sidecars(folder, overwrite_sidecars, bar.summary) if format == "txt" else None
         suffix = ".parquet" if format == "parquet" else ".jsonl"
-        ledger = Ledger(folder, suffix, (rank, world_size), bar, finish)
-        stack.callback(ledger.close)
+        ledger = stack.enter_context(closing(Ledger(folder, suffix, (rank, world_size), sidecars)))
         ledger.load(retry_failed)
+        listing, resume = Listing(folder, timeout), Resume(ledger, bar, timeout)
 
-        def units() -> Iterator[Item | Shard]:
-            return listing((os.fspath(each) for each in named), folder)
-
-        # An iterator can be read only once, so it gets no estimate of the time left.
-        again = units() if isinstance(named, Sequence) else ()
-        bar.count(unit for unit in again if ledger.owns(unit.key))
+        # An iterator or a pipe can be read only once, so it gets no estimate of the time left.
+        can_recount = isinstance(named, Sequence) and not any(is_pipe(os.fspath(x)) for x in named)
+        again = listing(named if can_recount else ())
+        bar.count(x for x in again if not isinstance(x, PassedOver) and ledger.owns(x.source))
         try:
-            for chunk in runner.run(ledger.pending(units())):
-                ledger.add(chunk)
+            units: Iterable[Unit] = resume.pending(listing(named))
+            while units:
+                for chunk in runner.run(units):
+                    resume.add(chunk)
+                units = resume.second_pass()
+        except ImportError as error:  # fsspec's message names the package that a store needs
+            raise CwatrError(f"{error}. URLs and Parquet need cwatr's [batch] extra") from error
         finally:
-            ledger.commit()
+            ledger.settle()
+        bar.summary.errors = ledger.index.count_errors()
+        if sidecars and overwrite_sidecars:
+            _write_sidecars_again(ledger, sidecars, bar)
         if format == "coco":
             write_coco_results(folder)
-    return bar.summary
+    summary = bar.summary
+    found_any = summary.captioned or summary.already_done or summary.errors or world_size > 1
+    if summary.passed_over and not found_any:
+        raise DataError(f"the inputs hold no pictures, only {summary.passed_over_by_kind}")
+    return summary
+
+
+def _write_sidecars_again(ledger: Ledger, sidecars: Sidecars, bar: Progress) -> None:
+    for record in ledger.earlier_results():
+        written = sidecars.write(Item(record, None), caption_digest(record["text"]))
+        if error := written.fields.get("error"):
+            bar.show_error(error)
+            bar.summary.errors += 1
 
 
 def _settings(bundle: Bundle, format: str, options: Options) -> dict[str, Any]:

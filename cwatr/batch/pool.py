@@ -12,9 +12,10 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from cwatr.batch.items import Item, Record, Shard, ShardEnd, failed
+from cwatr.batch.fetching import is_remote
+from cwatr.batch.items import Chunk, Item, Shard, ShardEnd, Unit
 from cwatr.batch.shards import read_shard
-from cwatr.batch.worker import CHUNKS_AT_ONCE, Done, Setup
+from cwatr.batch.worker import CHUNKS_AT_ONCE, Done, Fetch, Setup
 from cwatr.runtime.errors import CwatrError
 from cwatr.runtime.threads import in_order
 
@@ -30,15 +31,6 @@ class Place(NamedTuple):
     environment: Mapping[str, str]
 
 
-class Chunk(NamedTuple):
-    """Finished work. `ends` are the shards whose last records are here or came before."""
-
-    records: list[Record]
-    ends: list[bytes]
-    inference_seconds: float
-    shard_bytes: int
-
-
 class _LostError(Exception):
     """The worker died, hung or failed in a way that a picture may have caused."""
 
@@ -49,7 +41,7 @@ class _Process:
         command = [
             sys.executable,
             "-c",
-            f"import sys; sys.path[:] = {[*map(str, sys.path)]!r}; {WORKER}",
+            f"import sys; sys.path[:] = {[*map(str, sys.path)]!a}; {WORKER}",
         ]
         environment = {**os.environ, "OPENBLAS_NUM_THREADS": "1", **place.environment}
         pipe = subprocess.PIPE
@@ -89,7 +81,7 @@ class _Process:
             del self._replies[number]
         outcome = (reply if reply.done() else self._ended).result()
         if isinstance(outcome, Exception):
-            raise outcome if isinstance(outcome, CwatrError) else _LostError(outcome)
+            raise outcome if isinstance(outcome, CwatrError | ImportError) else _LostError(outcome)
         return outcome
 
     def kill(self, cause: str | None = None) -> None:
@@ -147,10 +139,12 @@ class Pool:
         self.workers = len(places)
         self._on_cpu = places[0].setup.options["device"] == "cpu"
 
-    def run(self, units: Iterable[Item | Shard]) -> Iterator[Chunk]:
+    def run(self, units: Iterable[Unit]) -> Iterator[Chunk]:
         """In the order of the input."""
         entries = (
-            x for unit in units for x in (read_shard(unit) if isinstance(unit, Shard) else [unit])
+            entry
+            for unit in units
+            for entry in (read_shard(unit, self._timeout) if isinstance(unit, Shard) else [unit])
         )
         futures = (self._threads.submit(self._finish, *chunk) for chunk in self._chunks(entries))
         return in_order(futures, ahead=len(self._workers) * _CHUNKS_AHEAD)
@@ -162,13 +156,13 @@ class Pool:
 
     def _chunks(
         self, entries: Iterable[Item | ShardEnd]
-    ) -> Iterator[tuple[list[Item], list[bytes], int]]:
+    ) -> Iterator[tuple[list[Item], list[ShardEnd], int]]:
         items: list[Item] = []
-        ends: list[bytes] = []
+        ends: list[ShardEnd] = []
         size = most = 0
         for entry in entries:
             if isinstance(entry, ShardEnd):
-                ends.append(entry.key)
+                ends.append(entry)
                 continue
             most = most or (
                 _CPU_CHUNK if self._on_cpu else 2 * self._workers[0].process().batch_size
@@ -180,23 +174,38 @@ class Pool:
             size += len(entry.content) if isinstance(entry.content, bytes) else 0
         yield items, ends, size
 
-    def _finish(self, items: list[Item], ends: list[bytes], size: int) -> Chunk:
+    def _finish(self, items: list[Item], ends: list[ShardEnd], size: int) -> Chunk:
         if all(item.content is None for item in items):
-            return Chunk([item.fields for item in items], ends, 0, size)
+            return Chunk(items, ends, [], 0, size)
         worker = self._free.get()
+        units: list[Unit] = [*items]
         try:
+            units = self._fetched(worker, items)
+            items = [unit for unit in units if isinstance(unit, Item)]
             done: Done = worker.process().call(items, self._timeout)
+            units = [*done.items, *(unit for unit in units if isinstance(unit, Shard))]
         except _LostError:
-            done = Done([self._finish_alone(item) for item in items], 0)
+            done = Done([], 0)
+            units = [self._finish_alone(x) if isinstance(x, Item) else x for x in units]
         finally:
             self._free.put(worker)
-        return Chunk(done.records, ends, done.inference_seconds, size)
+        items = [unit for unit in units if isinstance(unit, Item)]
+        shards = [unit for unit in units if isinstance(unit, Shard)]
+        return Chunk(items, ends, shards, done.inference_seconds, size)
 
-    def _finish_alone(self, item: Item) -> Record:
+    def _fetched(self, worker: _Worker, items: list[Item]) -> list[Unit]:
+        if not any(map(is_remote, items)):
+            return [*items]
+        return list(worker.process().call(Fetch(items, self._timeout), timeout=None))
+
+    def _finish_alone(self, item: Item) -> Unit:
         """Only a picture that also fails in a process of its own is blamed."""
         with self._alone:
             try:
+                if isinstance(unit := self._fetched(self._quarantine, [item])[0], Shard):
+                    return unit
+                item = unit
                 done: Done = self._quarantine.process().call([item], self._timeout)
             except _LostError as error:
-                return failed(item.fields, f"the worker failed on this picture: {error}").fields
-        return done.records[0]
+                return item.failed(f"the worker failed on this picture: {error}")
+        return done.items[0]

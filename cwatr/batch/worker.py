@@ -11,7 +11,8 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import IO, Any, NamedTuple
 
-from cwatr.batch.items import Item, Record, cause_of, failed, is_remote, open_location
+from cwatr.batch.fetching import fetch, look_at_file
+from cwatr.batch.items import Item, Unit
 from cwatr.runtime.captioner import Captioner, pipeline_of
 from cwatr.runtime.errors import CwatrError, DeviceError, PictureError
 from cwatr.runtime.options import Options
@@ -28,8 +29,15 @@ class Setup(NamedTuple):
     decoders: int
 
 
+class Fetch(NamedTuple):
+    """A request of its own, since a slow download is no hang."""
+
+    items: list[Item]
+    timeout: float
+
+
 class Done(NamedTuple):
-    records: list[Record]
+    items: list[Item]
     inference_seconds: float
 
 
@@ -48,28 +56,27 @@ class Engine:
         alone = self._captioner.device == "cpu" and self._captioner.threads == 1
         self._clock = time.thread_time if alone else time.perf_counter
 
+    def fetch(self, request: Fetch) -> list[Unit]:
+        return list(self._fetchers.map(lambda item: fetch(item, request.timeout), request.items))
+
     def __call__(self, items: Sequence[Item]) -> Done:
-        read = list(self._decoders.map(self._decode, self._fetchers.map(_fetch, items)))
-        frames, results = [each for each in read if isinstance(each, Frame)], list[Result]()
+        read = list(self._decoders.map(self._decode, self._fetchers.map(look_at_file, items)))
+        frames, results = [frame for _, frame in read if frame], list[Result]()
         with self._inference:
             start = self._clock()
             while len(results) < len(frames):
                 results += self._caption(frames[len(results) :][: self.batch_size])
             seconds = self._clock() - start
-        answers = (result.to_dict() for result in results)
-        records = [
-            next(answers) | item.fields if isinstance(each, Frame) else each
-            for item, each in zip(items, read, strict=True)
-        ]
-        return Done(records, seconds)
+        records = (result.to_dict() for result in results)
+        return Done([item.finished(next(records)) if x else item for item, x in read], seconds)
 
-    def _decode(self, item: Item) -> Frame | Record:
+    def _decode(self, item: Item) -> tuple[Item, Frame | None]:
+        if item.content is None:
+            return item, None
         try:
-            if item.content is not None:
-                return read_frame(item.content, self._captioner.bundle.side)
+            return item, read_frame(item.content, self._captioner.bundle.side)
         except PictureError as error:
-            return failed(item.fields, error.cause).fields
-        return item.fields
+            return item.failed(error.cause), None
 
     def _caption(self, frames: Sequence[Frame]) -> list[Result]:
         """Nothing, and smaller batches from now on, if the GPU is out of memory."""
@@ -83,20 +90,8 @@ class Engine:
         return []
 
 
-def _fetch(item: Item) -> Item:
-    if not (isinstance(item.content, str) and is_remote(item.content)):
-        return item
-    try:
-        with open_location(item.content) as file:
-            return Item(item.fields, file.read())
-    except ImportError as error:
-        raise CwatrError(f"{item.fields['source']}: {error}") from error
-    except Exception as error:  # each file system has its own
-        return failed(item.fields, cause_of(error))
-
-
 def serve(requests: IO[bytes], replies: IO[bytes]) -> None:
-    """A request is (number, setup or items), and its reply is (number, outcome or error)."""
+    """A request is (number, setup, fetch or items), and its reply (number, outcome or error)."""
     writing, engine = threading.Lock(), None
 
     def handle(number: int, request: Any) -> None:
@@ -104,12 +99,12 @@ def serve(requests: IO[bytes], replies: IO[bytes]) -> None:
         outcome: object
         try:
             if engine:
-                outcome = engine(request)
+                outcome = engine.fetch(request) if isinstance(request, Fetch) else engine(request)
             else:
                 engine = Engine(request)
                 outcome = engine.batch_size
         except Exception as error:
-            ours = isinstance(error, CwatrError)
+            ours = isinstance(error, CwatrError | ImportError)
             outcome = error if ours else RuntimeError(f"{type(error).__name__}: {error}")
         with writing:
             pickle.dump((number, outcome), replies)

@@ -4,7 +4,9 @@ import argparse
 import signal
 import sys
 from dataclasses import asdict
+from pathlib import Path
 
+from cwatr.batch.folder import migrate
 from cwatr.batch.job import FORMATS, run_batch
 from cwatr.cli.options import add_options, options_of, print_record
 from cwatr.runtime.errors import UsageError
@@ -14,9 +16,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add(
         "inputs",
-        nargs="+",
+        nargs="*",
         metavar="INPUT",
-        help="a folder, glob, .txt list, .tar, .parquet or URL",
+        help="a folder, glob, .txt list, .tar, .parquet or URL; - for a list on standard input",
     )
     add("--out", required=True, metavar="DIR")
     add("--format", choices=FORMATS, default=FORMATS[0])
@@ -28,12 +30,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--rank", type=int, metavar="N", help="this job's share, from 0")
     add("--world-size", type=int, metavar="N", help="the number of shares")
     add("--ray", nargs="?", const=True, default=False, metavar="ADDRESS", help="run on Ray Data")
-    add("--timeout", type=float, metavar="SECONDS", help="for a picture that hangs (default: 60)")
+    add(
+        "--timeout",
+        type=float,
+        metavar="SECONDS",
+        help="for a hung picture or a silent server (default: 60)",
+    )
+    add("--migrate", action="store_true", help="only bring an earlier version's DIR up to date")
     add("--json", action="store_true", help="print the summary as JSON")
     add_options(parser)
 
 
 def run(options: argparse.Namespace) -> int:
+    if options.migrate == bool(options.inputs):
+        raise UsageError("give one or more inputs, or --migrate without any")
+    if options.migrate:
+        migrate(Path(options.out).expanduser())
+        return 0
     if (options.rank is None) != (options.world_size is None):
         raise UsageError("give --rank and --world-size together")
     names = "format overwrite_sidecars retry_failed workers rank world_size ray timeout".split()

@@ -14,7 +14,7 @@ _COMMANDS = "caption batch stream names bench evaluate train export calibrate bu
 _EXTRA_OF = {
     **dict.fromkeys(("torch", "onnxscript", "onnx_ir", "scipy", "nltk", "transformers"), "train"),
     **dict.fromkeys(("inflect", "wordfreq"), "train"),
-    **dict.fromkeys(("fsspec", "pyarrow"), "batch"),
+    **dict.fromkeys(("fsspec", "httpx2", "pyarrow", "tenacity"), "batch"),
     "av": "video",
     "matplotlib": "bench",
     "pycocotools": "eval",

@@ -5,13 +5,13 @@ import sys
 from ray._private.state import actors
 from ray.cluster_utils import Cluster
 
-from cwatr.batch import ledger, run_batch
+from cwatr.batch import resume, run_batch
 
 folder, out, bundle = sys.argv[1:]
 node = {"num_cpus": 1, "object_store_memory": 10**8, "node_ip_address": "127.0.0.1"}
 cluster = Cluster(initialize_head=True, head_node_args=node | {"include_dashboard": False})
 doomed = [cluster.add_node(**node)]
-add = ledger.Ledger.add
+add = resume.Resume.add
 
 
 def add_and_kill(self, chunk):
@@ -25,8 +25,8 @@ def add_and_kill(self, chunk):
             print("lost a node with work left")
 
 
-ledger.Ledger.add = add_and_kill
+resume.Resume.add = add_and_kill
 try:
-    print(run_batch(folder, out, model=bundle, ray=cluster.address))
+    print(run_batch(folder, out, model=bundle, ray=cluster.address, threads=4))  # above any node's
 finally:
     cluster.shutdown()
