@@ -9,8 +9,9 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from types import ModuleType
 
-from cuda.bindings import runtime
+from cuda.bindings import driver, nvrtc, runtime
 
 OUT = Path(__file__).parents[1] / "build" / "stubs"
 HEADER = "# mypy: ignore-errors\n"
@@ -37,33 +38,35 @@ def tensorrt_stub() -> str:
     return text.replace("class IHostMemory:", "class IHostMemory(typing_extensions.Buffer):")
 
 
-def cuda_stub() -> str:
+def cuda_stub(module: ModuleType) -> str:
     lines = ["from typing import Any"]
-    for name, value in vars(runtime).items():
-        if not name.startswith("cuda"):
+    for name, value in vars(module).items():
+        if not name.lower().startswith(("cu", "nvrtc")):
             continue
         if inspect.isclass(value):
             lines += [f"class {name}:", "    __slots__ = ()"]
             lines += [f"    {member}: {name}" for member in getattr(value, "__members__", ())]
         elif callable(value):
             parameters = inspect.signature(value).parameters.values()
-            typed = ", ".join(f"{p.name}: {annotation(p)}" for p in parameters)
+            typed = ", ".join(f"{p.name}: {annotation(module, p)}" for p in parameters)
             lines.append(f"def {name}({typed}) -> tuple[Any, ...]: ...")
         else:
             lines.append(f"{name}: Any")
     return "\n".join(lines)
 
 
-def annotation(parameter: inspect.Parameter) -> str:
+def annotation(module: ModuleType, parameter: inspect.Parameter) -> str:
     name = str(parameter.annotation)
-    return name if inspect.isclass(getattr(runtime, name, None)) else "Any"
+    return name if inspect.isclass(getattr(module, name, None)) else "Any"
 
 
 for file, text in {
     "tensorrt.pyi": tensorrt_stub(),
     "cuda/__init__.pyi": "",
     "cuda/bindings/__init__.pyi": "",
-    "cuda/bindings/runtime.pyi": cuda_stub(),
+    "cuda/bindings/runtime.pyi": cuda_stub(runtime),
+    "cuda/bindings/driver.pyi": cuda_stub(driver),
+    "cuda/bindings/nvrtc.pyi": cuda_stub(nvrtc),
 }.items():
     (OUT / file).parent.mkdir(parents=True, exist_ok=True)
     (OUT / file).write_text(HEADER + text + "\n")

@@ -27,7 +27,8 @@ _PHOTOS = {
     "camera": "camera.png",
 }
 # These import NVIDIA's packages, for which tests put others in place.
-_GPU_MODULES = "cuda backend ort_cuda trt_log trt_builder trt_executor verify engines".split()
+_GPU_MODULES = """cuda backend ort_cuda trt_log trt_builder trt_executor verify engines kernels
+resizer""".split()
 
 
 def pytest_ignore_collect(collection_path, config):

@@ -2,14 +2,19 @@
 
 import gc
 import importlib
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from PIL import Image
 
-from cwatr import Captioner, DeviceError
+from cwatr import Captioner, DeviceError, PictureError
 from cwatr.runtime.engines.gpu import requirements
+from cwatr.runtime.pictures.blank import block_means
+from cwatr.runtime.pictures.reading import read_frame
 from tests.standins.cuda import Cuda
+from tests.standins.kernels import Driver, Nvrtc
 from tests.standins.onnxruntime_gpu import onnxruntime_gpu
 from tests.standins.tensorrt import TensorRt
 from tests.tiny import RELEASED
@@ -20,9 +25,9 @@ PICTURE = RELEASED / "data" / "images" / "1.png"
 @pytest.fixture
 def gpu(swap_module, monkeypatch, cli):
     """It runs a tiny model, until a test sets its `model`."""
-    cuda = Cuda()
+    cuda, nvrtc = Cuda(), Nvrtc()
     trt, ort = TensorRt(cuda), onnxruntime_gpu(cuda)
-    swap_module("cuda.bindings", SimpleNamespace(runtime=cuda))
+    swap_module("cuda.bindings", SimpleNamespace(runtime=cuda, driver=Driver(cuda), nvrtc=nvrtc))
     swap_module("tensorrt", trt)
     monkeypatch.setattr(requirements, "BATCH_SIZES", (1,))  # each size is checked, on the CPU
     for module in (requirements, importlib.import_module("cwatr.runtime.engines.gpu.ort_cuda")):
@@ -34,7 +39,7 @@ def gpu(swap_module, monkeypatch, cli):
     def build(*options, precision="fp32"):
         return cli("build", "--model", gpu.model, "--precision", precision, *options)
 
-    gpu = SimpleNamespace(cuda=cuda, trt=trt, ort=ort, load=load, build=build)
+    gpu = SimpleNamespace(cuda=cuda, trt=trt, ort=ort, nvrtc=nvrtc, load=load, build=build)
     gpu.model = RELEASED / "bundle"
     return gpu
 
@@ -181,3 +186,99 @@ def test_an_asked_device_never_falls_back(gpu, swap_module):
     gpu.cuda.has_driver = False
     refused("cuda", "no driver")
     refused("tensorrt", "no driver")
+
+
+@pytest.mark.parametrize("side", [32, 196])
+def test_the_gpu_resizes_as_the_cpu_does(gpu, side):
+    from cwatr.runtime.engines.gpu.resizer import Resizer
+
+    random = np.random.default_rng(side)
+    sizes = [(480, 640), (1, 1), (side, side), (803, 1081), *random.integers(8, 500, (14, 2))]
+    arrays = [random.integers(256, size=(*size, 3), dtype=np.uint8) for size in sizes]
+    arrays += [arrays[0][..., ::-1], arrays[0][400:9:-1, 5:300:2], arrays[3] | 255]
+    for array, frame in zip(arrays, Resizer(side)(arrays), strict=True):
+        expected = read_frame(array, side)
+        assert frame.size == expected.size
+        is_exact = (side, frame.size) == (196, (640, 480))
+        assert np.abs(frame.pixels.astype(int) - expected.pixels).max() <= 1 - is_exact
+        np.testing.assert_array_equal(frame.block_means, block_means(frame.pixels))
+
+
+def test_nvrtc_compiles_the_kernel_for_each_jetson_and_for_a_server():
+    pytest.importorskip("cuda.bindings")
+    from cwatr.runtime.engines.gpu.kernels import compiled
+    from cwatr.runtime.engines.gpu.resizer import SOURCE
+
+    for target in ("sm_87", "sm_90", "sm_110"):
+        assert compiled(SOURCE.read_text(), target).startswith(b"\x7fELF")
+    with pytest.raises(DeviceError, match="undefined"):
+        compiled("int x = y;", "sm_87")
+
+
+class CudaArray:
+    """Its pixels arrive only when its stream is waited for, as a camera pipeline's might."""
+
+    def __init__(self, cuda, pixels, view=lambda x: x):
+        self.cuda, self.stream = cuda, cuda.cudaStreamCreateWithFlags(0)[1]
+        whole = cuda.view(cuda.cudaMalloc(pixels.nbytes)[1], pixels.dtype, pixels.shape)
+        cuda.enqueue(self.stream, lambda: np.copyto(whole, pixels))
+        self.array = view(whole)
+        self.__cuda_array_interface__ = self.array.__array_interface__ | {"stream": self.stream}
+
+
+class DlpackArray(CudaArray):
+    def __dlpack_device__(self):
+        return 2, 0
+
+    def __dlpack__(self, stream):
+        self.cuda.enqueue(stream, lambda: self.cuda.cudaStreamSynchronize(self.stream))
+        return self.array.__dlpack__()
+
+
+@pytest.mark.parametrize("kind", [CudaArray, DlpackArray])
+def test_frames_on_the_gpu_are_read_where_they_lie(gpu, kind):
+    captioner, cpu = gpu.load("cuda"), gpu.load("cpu")
+    rgb = np.asarray(Image.open(PICTURE).convert("RGB").resize((640, 480)))
+    frames = [
+        kind(gpu.cuda, rgb),
+        kind(gpu.cuda, np.dstack([rgb[..., ::-1], rgb[..., 0]]), lambda bgra: bgra[..., 2::-1]),
+        kind(gpu.cuda, rgb.transpose(2, 0, 1), lambda planes: planes.transpose(1, 2, 0)),
+        kind(gpu.cuda, rgb, lambda whole: whole[40:, :500, 1]),
+        kind(gpu.cuda, rgb * 0),
+    ]
+    expected = cpu.caption_batch([rgb, rgb, rgb, rgb[40:, :500, 1], rgb * 0])
+    assert_alike(captioner.caption_batch(frames), expected)
+    assert [result.reason for result in captioner.caption_batch(frames[-1])] == ["black"]
+    gpu.cuda.counts.clear()
+    captioner.caption(frames[0])
+    assert gpu.cuda.counts["bytes up"] < rgb.size / 10
+
+    elsewhere = kind(gpu.cuda, rgb, lambda _: rgb.copy())
+    wrong = [kind(gpu.cuda, rgb / 255), kind(gpu.cuda, np.dstack([rgb, rgb[..., 0]])), elsewhere]
+    *errors, result = captioner.caption_each([*wrong, frames[0]])
+    for error, cause in zip(errors, ["uint8", "[..., :3]", "not on the GPU"], strict=True):
+        assert cause in error.cause
+    assert_alike([result], expected[:1])
+    with pytest.raises(PictureError, match="use a GPU device"):
+        cpu.caption(frames[0])
+
+
+def test_without_nvrtc_the_cpu_resizes(gpu):
+    gpu.nvrtc.is_installed, rgb = False, np.asarray(Image.open(PICTURE).convert("RGB"))
+    with pytest.warns(UserWarning, match="resizing on the CPU.*NVRTC"):
+        assert_alike([gpu.load("cuda").caption(rgb)], [gpu.load("cpu").caption(rgb)])
+
+
+def test_a_capture_that_would_free_memory_at_each_replay_is_not_used(gpu):
+    gpu.ort.frees_by_callback = True
+    with pytest.warns(UserWarning, match="without a CUDA graph"):
+        assert_alike([gpu.load("cuda").caption(PICTURE)], [gpu.load("cpu").caption(PICTURE)])
+    assert gpu.cuda.counts["replays"] == 0
+
+
+def test_threads_share_one_set_of_graphs_and_keep_their_results_apart(gpu):
+    captioner, pictures = gpu.load("cuda"), sorted(PICTURE.parent.iterdir())[:4] * 3
+    expected = gpu.load("cpu").caption_batch(pictures)
+    with ThreadPoolExecutor(4) as threads:
+        assert_alike(threads.map(captioner.caption, pictures), expected)
+    assert len(gpu.cuda.graphs) == 4  # perception, prefill, and the step's two turns

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from itertools import islice
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,7 +20,8 @@ from cwatr.runtime.names.given import need_lexicon
 from cwatr.runtime.options import Controls, LoadOptions, Model, resolve
 from cwatr.runtime.output.results import Result
 from cwatr.runtime.pictures.folders import expand
-from cwatr.runtime.pictures.reading import Frame, Picture, probe_pictures, read_frame
+from cwatr.runtime.pictures.reading import Frame, Picture, probe_pictures
+from cwatr.runtime.pictures.strided import is_on_gpu
 from cwatr.runtime.pipeline import Pipeline
 from cwatr.runtime.request import Request
 from cwatr.runtime.store.bundle import Bundle
@@ -30,7 +31,9 @@ from cwatr.runtime.threads import in_order
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
+_Item = Frame | PictureError | Picture
 _IMMUTABLE = (str, os.PathLike, bytes)
+_GPU_RUNNERS = 2  # one batch has the GPU while another is prepared or finished
 _FEW_BATCHES = 8  # up to here, setting up for throughput would cost more than it gains
 
 
@@ -60,16 +63,16 @@ class Captioner:
         return with_bundle(model, start)
 
     def caption(self, picture: Picture, **controls: Unpack[Controls]) -> Result:
-        """Caption a path, encoded bytes, a PIL image or an RGB uint8 array."""
+        """Caption a path, encoded bytes, a PIL image or an RGB uint8 array, on the host or GPU."""
         pipeline = pipeline_of(self)
         request = pipeline.request(controls)
-        return pipeline.run([read_frame(picture, self.bundle.side)], request)[0]
+        return pipeline.run([pipeline.read(picture)], request)[0]
 
     def detect(self, picture: Picture, **controls: Unpack[Controls]) -> Result:
         """Objects, attributes, tags and keywords, without the time for a caption."""
         pipeline = pipeline_of(self)
         request = replace(pipeline.request(controls), objects_only=True)
-        return pipeline.run([read_frame(picture, self.bundle.side)], request)[0]
+        return pipeline.run([pipeline.read(picture)], request)[0]
 
     def caption_batch(
         self, pictures: Iterable[Picture] | Picture, **controls: Unpack[Controls]
@@ -127,18 +130,25 @@ class Captioner:
         self, pipeline: Pipeline, pictures: Iterable[Picture | PictureError], request: Request
     ) -> Iterator[Result | PictureError]:
         size = pipeline.backend.batch_size
-        overlap = self.threads if size == 1 else 1  # a GPU takes one batch at a time
+        overlap, plain = (self.threads, _FEW_BATCHES) if size == 1 else (_GPU_RUNNERS, 1)
+        is_listed = isinstance(pictures, Sequence | np.ndarray) or is_on_gpu(pictures)
 
-        def start_reading(item: Picture | PictureError) -> Future[Frame | PictureError]:
-            future = readers.submit(self._read, item)
+        def start_reading(item: Picture | PictureError) -> Future[_Item]:
+            if is_listed and pipeline.resizes(item):  # with the rest of its batch
+                unread = Future[_Item]()
+                unread.set_result(item)
+                return unread
+            future: Future[_Item] = readers.submit(_read, pipeline, item)
             # A generator may fill its buffer with the next frame, and a PIL image that is
             # listed twice must not be loaded by two threads: those are read one by one.
-            listed_array = isinstance(item, np.ndarray) and isinstance(pictures, Sequence)
-            if not (listed_array or isinstance(item, _IMMUTABLE)):
+            if not ((is_listed and isinstance(item, np.ndarray)) or isinstance(item, _IMMUTABLE)):
                 future.result()
             return future
 
-        def run(batch: list[Frame | PictureError], overlapped: bool) -> list[Result | PictureError]:
+        def run(items: list[_Item], overlapped: bool) -> list[Result | PictureError]:
+            read = Frame | PictureError
+            resized = iter(pipeline.resize([x for x in items if not isinstance(x, read)]))
+            batch = [x if isinstance(x, Frame | PictureError) else next(resized) for x in items]
             readable = [item for item in batch if isinstance(item, Frame)]
             results = iter(pipeline.run(readable, request, overlapped=overlapped))
             return [next(results) if isinstance(item, Frame) else item for item in batch]
@@ -146,17 +156,18 @@ class Captioner:
         with ThreadPoolExecutor(self.threads) as readers, ThreadPoolExecutor(overlap) as runners:
             frames = in_order(map(start_reading, expand(pictures)), ahead=max(size, self.threads))
             batches = iter(lambda: list(islice(frames, size)), [])
-            for batch in islice(batches, _FEW_BATCHES):
+            for batch in islice(batches, plain):
                 yield from run(batch, overlapped=False)
             running = (runners.submit(run, batch, overlapped=True) for batch in batches)
             for outcomes in in_order(running, ahead=overlap):
                 yield from outcomes
 
-    def _read(self, item: Picture | PictureError) -> Frame | PictureError:
-        try:
-            return item if isinstance(item, PictureError) else read_frame(item, self.bundle.side)
-        except PictureError as error:
-            return PictureError(error.source, error.cause)  # its traceback holds the pixels
+
+def _read(pipeline: Pipeline, item: Picture | PictureError) -> Frame | PictureError:
+    try:
+        return item if isinstance(item, PictureError) else pipeline.read(item)
+    except PictureError as error:
+        return PictureError(error.source, error.cause)  # its traceback holds the pixels
 
 
 def pipeline_of(captioner: Captioner) -> Pipeline:
@@ -172,6 +183,7 @@ def _as_many(
     """A path, bytes and an array are iterable too, but not over pictures."""
     if isinstance(pictures, str | os.PathLike | bytes | bytearray | memoryview | Image.Image):
         return [pictures]
-    if isinstance(pictures, np.ndarray) and pictures.ndim != 4:
-        return [pictures]
-    return pictures
+    if hasattr(pictures, "__dlpack__") or is_on_gpu(pictures):
+        is_stack = len(getattr(pictures, "shape", ())) == 4
+        return cast("Iterable[Picture]", pictures if is_stack else [pictures])
+    return cast("Iterable[Picture | PictureError]", pictures)

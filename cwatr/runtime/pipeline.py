@@ -8,18 +8,17 @@ import os
 from collections.abc import Sequence
 from functools import lru_cache, partial
 
-import numpy as np
-
 from cwatr.runtime.decoding.filters.base import Hypothesis
 from cwatr.runtime.decoding.search import Search
 from cwatr.runtime.decoding.word_bias import WordBias
 from cwatr.runtime.engines.backend import PERCEPTION_OUTPUTS, Backend, StageTimer, untimed
+from cwatr.runtime.errors import PictureError
 from cwatr.runtime.names.given import GivenNames
 from cwatr.runtime.options import OPTIONS, Controls, Words, resolve
 from cwatr.runtime.output.builder import ResultBuilder
 from cwatr.runtime.output.results import Result
-from cwatr.runtime.pictures.blank import why_blank, with_contrast
-from cwatr.runtime.pictures.reading import Frame
+from cwatr.runtime.pictures.blank import why_each_blank, with_contrast
+from cwatr.runtime.pictures.reading import Frame, Picture, read_frame
 from cwatr.runtime.request import Request
 from cwatr.runtime.store.bundle import Bundle
 from cwatr.runtime.text.vocabulary import Vocabulary
@@ -65,6 +64,26 @@ class Pipeline:
         language = self._language(tuple(controls["names"] or ()))
         return Request.of(self.bundle, controls, language.vocabulary)
 
+    def read(self, picture: Picture, timer: StageTimer = untimed) -> Frame:
+        """`read_frame`, on the GPU where that is faster."""
+        if not self.resizes(picture):
+            return read_frame(picture, self.bundle.side, timer)
+        if isinstance(frame := self.resize([picture])[0], PictureError):
+            raise frame
+        return frame
+
+    def resizes(self, picture: object) -> bool:
+        return bool((resizer := self._own_backend().resizer) and resizer.takes(picture))
+
+    def resize(self, pictures: Sequence[object]) -> list[Frame | PictureError]:
+        """Pictures that it `resizes`, all at once."""
+        return resizer(pictures) if (resizer := self._own_backend().resizer) else []
+
+    def _own_backend(self) -> Backend:
+        if os.getpid() != self._process:
+            self.backend, self._process = self.backend.after_fork(), os.getpid()
+        return self.backend
+
     def run(
         self,
         frames: Sequence[Frame],
@@ -74,10 +93,10 @@ class Pipeline:
         overlapped: bool = False,
     ) -> list[Result]:
         """For `backend.batch_size` frames at most. `overlapped` says that others run beside it."""
-        if os.getpid() != self._process:
-            self.backend, self._process = self.backend.after_fork(), os.getpid()
-        backend = self.backend.for_throughput() if overlapped else self.backend
-        reasons = [why_blank(frame.pixels, frame.size) for frame in frames]
+        backend = self._own_backend().for_throughput() if overlapped else self._own_backend()
+        reasons = why_each_blank(
+            [x.pixels for x in frames], [x.size for x in frames], [x.block_means for x in frames]
+        )
         scenes = [frame for frame, reason in zip(frames, reasons, strict=True) if not reason]
         results = iter(self._infer(scenes, request, timer, backend) if scenes else ())
         return [
@@ -90,7 +109,7 @@ class Pipeline:
     def _infer(
         self, frames: Sequence[Frame], request: Request, timer: StageTimer, backend: Backend
     ) -> list[Result]:
-        pixels, count = np.stack([with_contrast(frame.pixels) for frame in frames]), len(frames)
+        pixels, count = [with_contrast(frame.pixels) for frame in frames], len(frames)
         language = self._language(request.names)
         timer("preprocess")
         with backend.run(pixels, request.rules.beams, timer, language.inputs) as run:
@@ -98,8 +117,9 @@ class Pipeline:
             perception = {name: outputs[name] for name in PERCEPTION_OUTPUTS if name in outputs}
             hypotheses: Sequence[Sequence[Hypothesis]] = [()] * count
             if not request.objects_only:
+                run.prefill()
                 bias = language.bias(perception, count, request.detail)
                 hypotheses = language.search(run, count, request.rules, bias)
-            rows = ({name: x[row] for name, x in perception.items()} for row in range(count))
-            parts = zip(rows, frames, hypotheses, strict=True)
-            return [language.builder(*each, request) for each in parts]
+        rows = ({name: x[row] for name, x in perception.items()} for row in range(count))
+        parts = zip(rows, frames, hypotheses, strict=True)
+        return [language.builder(*each, request) for each in parts]

@@ -6,17 +6,20 @@ synchronisation, new memory holds garbage, and every address must lie inside a l
 
 import ctypes
 import itertools
-from collections import Counter
+import threading
+from collections import Counter, defaultdict
 from types import SimpleNamespace
 
 import numpy as np
 
 OK, NO_MEMORY, NO_DRIVER, CAPTURE_INVALID = 0, 2, 35, 901
+DEFAULT_STREAM = 1
 
 
 class Cuda:
     cudaStreamNonBlocking = 1
     cudaMemcpyKind = SimpleNamespace(cudaMemcpyHostToDevice="up", cudaMemcpyDeviceToHost="down")
+    cudaGraphNodeType = SimpleNamespace(cudaGraphNodeTypeHost="callback")
     cudaStreamCaptureMode = SimpleNamespace(cudaStreamCaptureModeThreadLocal=1)
 
     def __init__(self):
@@ -27,9 +30,9 @@ class Cuda:
             2**32,
         )
         self.blocks = {"device": {}, "pinned": {}}
-        self.queues, self.captures, self.graphs = {}, {}, {}
-        self.counts = Counter()
-        self._ids = itertools.count(1)
+        self.queues, self.captures, self.graphs = {DEFAULT_STREAM: []}, {}, {}
+        self.counts, self._running = Counter(), defaultdict(threading.RLock)
+        self._ids = itertools.count(3)
 
     def view(self, address, dtype, shape, kind="device"):
         size = np.dtype(dtype).itemsize * int(np.prod(shape))
@@ -84,14 +87,26 @@ class Cuda:
         return (OK,)
 
     def cudaMemcpyAsync(self, to, source, size, kind, stream):
+        staged = None
+        if kind == "up" and not self._holds("pinned", source):
+            assert stream not in self.captures, "a replay would read memory that is gone"
+            staged = ctypes.string_at(source, size)
+
         def copy():
             self.view(to, "u1", size, "device" if kind == "up" else "pinned")
-            self.view(source, "u1", size, "pinned" if kind == "up" else "device")
-            ctypes.memmove(to, source, size)
+            if staged is None:
+                self.view(source, "u1", size, "pinned" if kind == "up" else "device")
+            ctypes.memmove(to, staged or source, size)
             self.counts[f"bytes {kind}"] += size
 
         self.enqueue(stream, copy)
         return (OK,)
+
+    def _holds(self, kind, address):
+        return any(0 <= address - start < len(x) for start, x in list(self.blocks[kind].items()))
+
+    def cudaPointerGetAttributes(self, address):
+        return OK, SimpleNamespace(type=2 * self._holds("device", address), device=0)
 
     def cudaStreamCreateWithFlags(self, flags):
         self.queues[stream := next(self._ids)] = []
@@ -99,8 +114,9 @@ class Cuda:
 
     def cudaStreamSynchronize(self, stream):
         assert stream not in self.captures, "a synchronisation would invalidate the capture"
-        while self.queues[stream]:
-            self.queues[stream].pop(0)()
+        with self._running[stream]:
+            while self.queues[stream]:
+                self.queues[stream].pop(0)()
         return (OK,)
 
     def cudaStreamBeginCapture(self, stream, mode):
@@ -110,6 +126,12 @@ class Cuda:
     def cudaStreamEndCapture(self, stream):
         work = self.captures.pop(stream)
         return (OK, work) if self.can_capture else (CAPTURE_INVALID, None)
+
+    def cudaGraphGetNodes(self, graph, count=0):
+        return OK, graph[:count], len(graph)
+
+    def cudaGraphNodeGetType(self, node):
+        return OK, getattr(node, "kind", "kernel")
 
     def cudaGraphInstantiate(self, graph, flags):
         self.graphs[executable := next(self._ids)] = list(graph)

@@ -1,5 +1,6 @@
 """A stand-in for onnxruntime-gpu: the CPU library, reading and writing the stand-in's memory."""
 
+import weakref
 from types import SimpleNamespace
 
 from cwatr.runtime.engines.sessions import onnxruntime
@@ -24,9 +25,9 @@ class Session:
     def __init__(self, library, file, options, providers, enable_fallback):
         ((self.provider, settings),) = providers
         self.library, self.stream = library, int(settings["user_compute_stream"])
-        self.captured = {} if settings["enable_cuda_graph"] == "1" else None
-        if self.captured is not None and not library.cuda.can_capture:
-            raise RuntimeError("some nodes are not on the CUDA provider")
+        assert "enable_cuda_graph" not in settings, "its own graphs are kept per thread, for ever"
+        self.runs, self.tf32 = 0, settings["use_tf32"] == "1"
+        library.sessions.append(weakref.ref(self))
         self.session = onnxruntime().InferenceSession(file, options)
 
     def get_providers(self):
@@ -37,14 +38,17 @@ class Session:
 
     def run_with_iobinding(self, binding, options):
         cuda = self.library.cuda
-        if self.captured is not None:  # a replay uses the addresses that its id first had
-            binding = self.captured.setdefault(
-                options.get_run_config_entry("gpu_graph_id"), binding
-            )
-            cuda.counts["replays"] += 1
-        cuda.enqueue(
-            self.stream, lambda: cuda.compute(self.session, binding.inputs, binding.outputs)
-        )
+        assert self.runs >= 2 or self.stream not in cuda.captures, "its second run allocates"
+        self.runs += 1
+        cuda.counts["executions"] += 1
+        tamper, session = self.library.tamper, self.session
+        is_replayed = self.stream in cuda.captures
+
+        def work():
+            tamper(cuda.compute(session, binding.inputs, binding.outputs), is_replayed)
+
+        work.kind = "callback" if self.library.frees_by_callback else "kernel"
+        cuda.enqueue(self.stream, work)
 
 
 def onnxruntime_gpu(cuda):
@@ -52,6 +56,9 @@ def onnxruntime_gpu(cuda):
     library = SimpleNamespace(
         cuda=cuda,
         has_cudnn=True,
+        frees_by_callback=False,
+        sessions=[],
+        tamper=lambda outputs, is_replayed: None,
         SessionOptions=real.SessionOptions,
         RunOptions=real.RunOptions,
         get_available_providers=lambda: ["CUDAExecutionProvider", "CPUExecutionProvider"],

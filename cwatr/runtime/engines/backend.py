@@ -4,15 +4,19 @@ The graphs are wired by tensor name: an output feeds every later input of its na
 graph's `next_state_N` is its `state_N` of the following step.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from types import MappingProxyType
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
+if TYPE_CHECKING:
+    from cwatr.runtime.engines.gpu.resizer import Resizer
+
 Tensors = Mapping[str, NDArray[Any]]
+Pixels = NDArray[np.uint8]  # [side, side, 3]
 
 StageTimer = Callable[[str], None]  # told each stage's name when that stage is over
 
@@ -42,11 +46,14 @@ def untimed(stage: str) -> None:
 
 
 class Run(Protocol):
-    """One batch, perceived. The first step prefills, and the KV cache stays inside."""
+    """One batch, perceived. The KV cache stays inside."""
 
     @property
     def perception(self) -> Tensors:
-        """Those of the `PERCEPTION_OUTPUTS` that the model has."""
+        """Those of the `PERCEPTION_OUTPUTS` that the model has. They outlive the run."""
+
+    def prefill(self) -> None:
+        """Let a device start on this early. The first step sees to it otherwise."""
 
     def step(self, inputs: Tensors) -> tuple[NDArray[Any], NDArray[Any]]:
         """The `STEP_OUTPUTS`. An input that is left out keeps its last value."""
@@ -57,9 +64,12 @@ class Backend(Protocol):
     def batch_size(self) -> int:
         """The most pictures that one run takes."""
 
+    @property
+    def resizer(self) -> "Resizer | None": ...
+
     def run(
         self,
-        pixels: NDArray[np.uint8],
+        pixels: Sequence[Pixels],
         beams: int,
         timer: StageTimer = untimed,
         given: Tensors = NO_NAMES,

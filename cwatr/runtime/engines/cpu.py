@@ -3,7 +3,7 @@
 import ctypes
 import os
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from cwatr.runtime.engines.backend import (
     NEXT,
     NO_NAMES,
     PERCEPTION_GRAPHS,
+    Pixels,
     StageTimer,
     Tensors,
     untimed,
@@ -61,6 +62,9 @@ class CpuRun:
         for name in PERCEPTION_GRAPHS:
             self._run(name)
 
+    def prefill(self) -> None:
+        pass  # nothing would run beside it
+
     def step(self, inputs: Tensors) -> tuple[NDArray[Any], NDArray[Any]]:
         self._timer("search")
         self.perception.update(inputs)
@@ -77,6 +81,7 @@ class CpuRun:
 class CpuBackend:
     # Dynamic INT8 takes its scales from all of a run, so neighbours would change a caption.
     batch_size = 1
+    resizer = None
 
     def __init__(self, graphs: Mapping[str, Path | bytes], threads: int) -> None:
         self._files, self._threads = graphs, threads
@@ -90,12 +95,12 @@ class CpuBackend:
 
     def run(
         self,
-        pixels: NDArray[np.uint8],
+        pixels: Sequence[Pixels],
         beams: int,
         timer: StageTimer = untimed,
         given: Tensors = NO_NAMES,
     ) -> AbstractContextManager[CpuRun]:
-        return nullcontext(CpuRun(self.graphs, pixels, timer, given))
+        return nullcontext(CpuRun(self.graphs, np.stack(pixels), timer, given))
 
     def for_throughput(self) -> "CpuBackend":
         """A picture for each core beats all cores on one picture."""

@@ -1,6 +1,7 @@
 """Tell a frame that shows nothing, such as a lens cap's or a dead camera's, from a faint scene."""
 
 import math
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-_GRID = 28
+GRID = 28
 _FAINTEST = 2.0  # grey levels: a block that stands out by less is rounding or compression
 _NOISE_PEAK = 5.0  # standard deviations; a bird in an empty sky stands out by more
 _NOISE_CORRELATION, _BANDING_CORRELATION = 0.2, 0.85
@@ -24,10 +25,40 @@ def why_blank(pixels: NDArray[np.uint8], size: tuple[int, int] | None = None) ->
 
     `size` is the picture's width and height, if `pixels` were resized from it.
     """
-    blocks = block_means(pixels).astype(np.float32).transpose(2, 0, 1)
+    return why_each_blank([pixels], [size], [None])[0]
+
+
+def why_each_blank(
+    frames: Sequence[NDArray[np.uint8]],
+    sizes: Sequence[tuple[int, int] | None],
+    known_means: Sequence[NDArray[np.uint8] | None],
+) -> list[str | None]:
+    """`why_blank` for a batch. The `block_means` alone clear nearly all photographs."""
+    if not frames:
+        return []
+    means = [block_means(x) if m is None else m for x, m in zip(frames, known_means, strict=True)]
+    blocks = np.array(means).transpose(0, 3, 1, 2).astype(np.float32, order="C")
     detail = _without_shading(blocks)
-    is_flat = np.abs(detail).max() < _FAINTEST
-    if not (is_flat or _is_noise(pixels, blocks, detail)):
+    peaks = np.abs(detail).reshape(len(detail), -1).max(axis=1).tolist()
+    # Each block's product with itself, with its neighbour across, and with the one below.
+    pairs = (
+        (detail, detail),
+        (detail[..., 1:], detail[..., :-1]),
+        (detail[:, :, 1:], detail[:, :, :-1]),
+    )
+    moments = [(np.einsum("ncij,ncij->n", a, b) / a[0].size).tolist() for a, b in pairs]
+    return [*map(_reason, frames, sizes, blocks, peaks, zip(*moments, strict=True))]
+
+
+def _reason(
+    pixels: NDArray[np.uint8],
+    size: tuple[int, int] | None,
+    blocks: NDArray[Any],
+    peak: float,
+    moments: Sequence[float],
+) -> str | None:
+    is_flat = peak < _FAINTEST
+    if not (is_flat or _is_noise(pixels, blocks, peak, moments)):
         return None
     if _has_texture(pixels, size or (pixels.shape[1], pixels.shape[0])):
         return None
@@ -37,7 +68,7 @@ def why_blank(pixels: NDArray[np.uint8], size: tuple[int, int] | None = None) ->
 
 
 def block_means(pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:
-    return np.asarray(Image.fromarray(pixels).resize((_GRID, _GRID), Image.Resampling.BOX))
+    return np.asarray(Image.fromarray(pixels).resize((GRID, GRID), Image.Resampling.BOX))
 
 
 @cache
@@ -52,15 +83,15 @@ def _without_shading(planes: NDArray[np.float32]) -> NDArray[np.float32]:
     return planes - _shading(height) @ planes @ _shading(width)
 
 
-def _is_noise(pixels: NDArray[np.uint8], blocks: NDArray[Any], detail: NDArray[Any]) -> bool:
-    variance = np.square(detail).mean()
+def _is_noise(
+    pixels: NDArray[np.uint8], blocks: NDArray[Any], peak: float, moments: Sequence[float]
+) -> bool:
+    variance, across, down = moments
     # Neighbouring blocks of noise are not alike. Those of a sensor's banding are, in just one way.
-    across = (detail[:, :, 1:] * detail[:, :, :-1]).mean()
-    down = (detail[:, 1:] * detail[:, :-1]).mean()
     least, most = sorted([across / variance, down / variance])
     if least > _NOISE_CORRELATION or 2 * _NOISE_CORRELATION < most < _BANDING_CORRELATION:
         return False
-    if np.square(detail).max() > _NOISE_PEAK**2 * variance:
+    if peak**2 > _NOISE_PEAK**2 * variance:
         return False
     # A busy scene still has light and dark areas, and its blocks differ more than its pixels.
     grain = sum(np.square(np.diff(pixels.astype(np.float32), axis=x)).mean() for x in (0, 1))

@@ -2,7 +2,7 @@
 
 import os
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,8 +17,11 @@ from cwatr.runtime.pictures.deep import would_be_cut
 from cwatr.runtime.pictures.depth import to_8_bits
 from cwatr.runtime.pictures.files import FORMATS, Sized, read_file
 from cwatr.runtime.pictures.limits import TOO_LARGE, RefusedError, load
+from cwatr.runtime.pictures.strided import GpuArray, is_on_gpu
 
-Picture = str | os.PathLike[str] | bytes | bytearray | memoryview | Image.Image | NDArray[Any]
+_Encoded = str | os.PathLike[str] | bytes | bytearray | memoryview
+Picture = _Encoded | Image.Image | NDArray[Any] | GpuArray
+REDUCING_GAP = 2.0  # pixels are first averaged in blocks, down to this many times the side
 
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -38,13 +41,14 @@ class Frame:
     pixels: NDArray[np.uint8]  # [side, side, 3]
     size: tuple[int, int]  # width, height
     source: str | None
+    block_means: NDArray[np.uint8] | None = None  # if a GPU has taken them for the blank check
 
 
 def read_frame(picture: Picture, side: int, timer: StageTimer = untimed) -> Frame:
     """Stretch the whole picture to a square. Training and the runtime both call this."""
     image, size = _read(picture, least_side(side))
     timer("decode")
-    square = image.resize((side, side), Image.Resampling.BILINEAR, reducing_gap=2.0)
+    square = image.resize((side, side), Image.Resampling.BILINEAR, reducing_gap=REDUCING_GAP)
     return Frame(np.asarray(_rgb(square)), size, path_of(picture))
 
 
@@ -73,12 +77,16 @@ def _read(picture: Picture, at_least: int | None) -> Sized:
         path = path_of(picture)
         picture = path if path and os.path.isfile(path) else picture
     try:
+        if is_on_gpu(picture):
+            raise RefusedError("it is on a GPU: copy it to the host, or use a GPU device")
+        if hasattr(picture, "__dlpack__") and not isinstance(picture, np.ndarray):
+            picture = np.from_dlpack(cast(Any, picture))
         if isinstance(picture, np.ndarray | Image.Image):
             image = from_array(picture) if isinstance(picture, np.ndarray) else picture
             load(image)  # a reduced decode would alter the caller's image
             size = image.size
         else:
-            image, size = read_file(picture, at_least)
+            image, size = read_file(cast(_Encoded, picture), at_least)
         orientation = _orientation(image)
         result = _to_srgb(image, at_least)
     except Exception as error:  # decoders raise many kinds on damaged files

@@ -34,9 +34,9 @@ class Repeats(Filter):
     def apply(self, history: Tokens, tokens: Tokens, scores: Scores) -> None:
         words, undecided, self._undecided = self._words, self._undecided, None
         if undecided is not None:
-            for beam in indices(undecided):
-                was_noun = [t == END or follows_noun(words[t]) for t in tokens[beam].tolist()]
-                scores[beam] += _DEPOSIT - FAULT * np.array(was_noun)
+            for row in indices(undecided):
+                was_noun = [t == END or follows_noun(words[t]) for t in tokens[row].tolist()]
+                scores[row] += _DEPOSIT - FAULT * np.array(was_noun)
         suspects = occurs(self._last_word.take(tokens), self._last_word.take(history))
         if self._by_score and np.count_nonzero(suspects) > _FEW:
             safe = np.where(suspects | (tokens == END), -np.inf, scores).reshape(len(scores), -1)

@@ -2,8 +2,9 @@
 
 import ctypes
 import math
+import warnings
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,8 @@ from cwatr.runtime.errors import DeviceError
 from cwatr.runtime.store.bundle import Layout
 
 ALIGNMENT = 256  # TensorRT asks it of every tensor's address
+
+Launch = Callable[[], None]  # puts work on a stream
 
 # Streams are reused and never destroyed, as an engine may outlive the object that lent it one.
 _idle_streams: list[Any] = []
@@ -40,7 +43,12 @@ def gpu_name() -> str:
     if not gpu_count():
         raise DeviceError("no GPU is visible")
     gpu = _value("cudaGetDeviceProperties", cudart.cudaGetDeviceProperties(0))
-    return f"{gpu.name.decode()} (sm_{gpu.major}{gpu.minor})"
+    return f"{gpu.name.decode()} ({architecture()})"
+
+
+def architecture() -> str:
+    gpu = _value("cudaGetDeviceProperties", cudart.cudaGetDeviceProperties(0))
+    return f"sm_{gpu.major}{gpu.minor}"
 
 
 def gpu_address() -> str:
@@ -55,6 +63,16 @@ def used_memory() -> int:
     return int(outcome[2] - outcome[1])
 
 
+def is_reachable(address: int) -> bool:
+    """Whether it lies in memory of the first GPU."""
+    found = _value("cudaPointerGetAttributes", cudart.cudaPointerGetAttributes(address))
+    return bool(int(found.type) and found.device == 0)
+
+
+def wait_for(stream: int) -> None:
+    _check("cudaStreamSynchronize", cudart.cudaStreamSynchronize(stream))
+
+
 class Stream:
     def __init__(self) -> None:
         try:
@@ -66,9 +84,9 @@ class Stream:
         weakref.finalize(self, _idle_streams.append, self._stream)
 
     def synchronize(self) -> None:
-        _check("cudaStreamSynchronize", cudart.cudaStreamSynchronize(self._stream))
+        wait_for(self._stream)
 
-    def capture(self, enqueue: Callable[[], None]) -> Callable[[], None] | None:
+    def capture(self, enqueue: Launch) -> Launch | None:
         """Record what `enqueue` puts on the stream, without running it. None if CUDA cannot."""
         mode = cudart.cudaStreamCaptureMode.cudaStreamCaptureModeThreadLocal
         try:
@@ -77,8 +95,10 @@ class Stream:
                 enqueue()
             finally:
                 graph = _value("cudaStreamEndCapture", cudart.cudaStreamEndCapture(self._stream))
-                instantiated = cudart.cudaGraphInstantiate(graph, 0)
+                instantiated = None if _calls_host(graph) else cudart.cudaGraphInstantiate(graph, 0)
                 cudart.cudaGraphDestroy(graph)
+            if instantiated is None:
+                return None
             executable = _value("cudaGraphInstantiate", instantiated)
         except DeviceError:
             return None
@@ -90,6 +110,39 @@ class Stream:
         return replay
 
 
+def _calls_host(graph: Any) -> bool:
+    """Older ONNX Runtimes free their buffers by a callback, which each replay would repeat."""
+    nodes = cudart.cudaGraphGetNodes(graph, cudart.cudaGraphGetNodes(graph, 0)[2])[1]
+    host = cudart.cudaGraphNodeType.cudaGraphNodeTypeHost
+    return any(cudart.cudaGraphNodeGetType(node)[1] == host for node in nodes)
+
+
+class Replayed:
+    """Launches that may be repeated without harm. After the first call they are one CUDA graph.
+
+    A replay involves no library but CUDA, so any thread may make it.
+    """
+
+    def __init__(self, name: str, stream: Stream, launches: Sequence[Launch]) -> None:
+        self._name, self._stream, self._launches = name, stream, launches
+        self._replay: Launch | None = None
+        self._warm = False
+
+    def __call__(self) -> None:
+        if not self._warm:
+            for _ in range(2):  # libraries choose their kernels, and then settle their memory
+                self._enqueue()
+                self._stream.synchronize()
+            self._replay, self._warm = self._stream.capture(self._enqueue), True
+            if self._replay is None:
+                warnings.warn(f"running {self._name} without a CUDA graph", stacklevel=1)
+        (self._replay or self._enqueue)()
+
+    def _enqueue(self) -> None:
+        for launch in self._launches:
+            launch()
+
+
 class Arena:
     """Named tensors in one zeroed block of device memory.
 
@@ -97,22 +150,20 @@ class Arena:
     """
 
     def __init__(self, stream: Stream, layout: Layout, *, pinned: bool) -> None:
-        self._stream, self._size = stream, 0
+        self._stream, self.size = stream, 0
         offsets = {}
         for name, (dtype, shape) in layout.items():
-            offsets[name] = self._size
-            self._size += math.ceil(dtype.itemsize * math.prod(shape) / ALIGNMENT) * ALIGNMENT
-        self._device = int(_value("cudaMalloc", cudart.cudaMalloc(self._size)))
+            offsets[name] = self.size
+            self.size += math.ceil(dtype.itemsize * math.prod(shape) / ALIGNMENT) * ALIGNMENT
+        self._device = int(_value("cudaMalloc", cudart.cudaMalloc(self.size)))
         weakref.finalize(self, cudart.cudaFree, self._device).atexit = False
-        _check(
-            "cudaMemsetAsync", cudart.cudaMemsetAsync(self._device, 0, self._size, stream.handle)
-        )
+        _check("cudaMemsetAsync", cudart.cudaMemsetAsync(self._device, 0, self.size, stream.handle))
         self.addresses = {name: self._device + offset for name, offset in offsets.items()}
         self.host: dict[str, NDArray[Any]] = {}
         if pinned:
-            self._mirror = int(_value("cudaMallocHost", cudart.cudaMallocHost(self._size)))
-            ctypes.memset(self._mirror, 0, self._size)
-            block = (ctypes.c_uint8 * self._size).from_address(self._mirror)
+            self._mirror = int(_value("cudaMallocHost", cudart.cudaMallocHost(self.size)))
+            ctypes.memset(self._mirror, 0, self.size)
+            block = (ctypes.c_uint8 * self.size).from_address(self._mirror)
             weakref.finalize(block, cudart.cudaFreeHost, self._mirror).atexit = False
             for name, (dtype, shape) in layout.items():
                 count = math.prod(shape)
@@ -121,11 +172,16 @@ class Arena:
                 ).reshape(shape)
 
     def upload(self) -> None:
-        self._copy(self._device, self._mirror, cudart.cudaMemcpyKind.cudaMemcpyHostToDevice)
+        self.upload_from(self._mirror, self.size)
 
-    def download(self) -> None:
-        self._copy(self._mirror, self._device, cudart.cudaMemcpyKind.cudaMemcpyDeviceToHost)
+    def upload_from(self, address: int, size: int) -> None:
+        """CUDA has read memory that is not pinned by the time this returns."""
+        self._copy(self._device, address, size, cudart.cudaMemcpyKind.cudaMemcpyHostToDevice)
 
-    def _copy(self, to: int, source: int, kind: "cudart.cudaMemcpyKind") -> None:
-        outcome = cudart.cudaMemcpyAsync(to, source, self._size, kind, self._stream.handle)
+    def download(self, size: int | None = None) -> None:
+        kind = cudart.cudaMemcpyKind.cudaMemcpyDeviceToHost
+        self._copy(self._mirror, self._device, size or self.size, kind)
+
+    def _copy(self, to: int, source: int, size: int, kind: "cudart.cudaMemcpyKind") -> None:
+        outcome = cudart.cudaMemcpyAsync(to, source, size, kind, self._stream.handle)
         _check("cudaMemcpyAsync", outcome)

@@ -1,19 +1,19 @@
-"""Graphs on TensorRT's own runtime, each replayed as a CUDA graph."""
+"""Graphs on TensorRT's own runtime."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import tensorrt as trt
 
-from cwatr.runtime.engines.gpu.backend import Launch
-from cwatr.runtime.engines.gpu.cuda import Stream
+from cwatr.runtime.engines.gpu.cuda import Launch, Stream
 from cwatr.runtime.engines.gpu.trt_log import LOGGER, succeeded
 from cwatr.runtime.errors import DeviceError
 from cwatr.runtime.store.bundle import Bundle
 
 
 class TensorRtExecutor:
+    in_place: frozenset[str] = frozenset()  # TensorRT 10.3 cannot update a tensor in place
+
     def __init__(
         self, bundle: Bundle, engines: Mapping[str, Path], batch_sizes: Sequence[int]
     ) -> None:
@@ -45,24 +45,8 @@ class TensorRtExecutor:
                 raise DeviceError(f"the {graph} engine gives {name} the shape {found}, not {shape}")
         for name in (*inputs, *outputs):
             succeeded(context.set_tensor_address(name, addresses[name]), f"place {name}")
-        return _Replayed(graph, context, self.stream)
 
+        def launch() -> None:
+            succeeded(context.execute_async_v3(self.stream.handle), f"run {graph}")
 
-class _Replayed:
-    """The first call runs the engine and then captures it; later calls replay the capture."""
-
-    def __init__(self, graph: str, context: trt.IExecutionContext, stream: Stream) -> None:
-        self._graph, self._context, self._stream = graph, context, stream
-        self._replay: Launch | None = None
-        self._warm = False
-
-    def __call__(self) -> None:
-        (self._replay or self._enqueue)()
-        if not self._warm:
-            self._stream.synchronize()  # the first run with new shapes does work that is not kept
-            self._replay, self._warm = self._stream.capture(self._enqueue), True
-            if self._replay is None:
-                warnings.warn(f"running {self._graph} without a CUDA graph", stacklevel=1)
-
-    def _enqueue(self) -> None:
-        succeeded(self._context.execute_async_v3(self._stream.handle), f"run {self._graph}")
+        return launch
