@@ -61,7 +61,7 @@ def inputs(paths, scratch):
         live.submit(frame, **layout)
         live.wait()
 
-    calls, live = {}, Stream(captioner)
+    calls, live = {}, Stream(captioner, steady=False)
     sizes = {"96x72": (96, 72), "640x480": (640, 480), "12 MP": (4000, 3000), "48 MP": (8000, 6000)}
     for name, size in sizes.items():
         image = Image.fromarray(sized(*size))
@@ -147,7 +147,7 @@ def stream(paths, _, frames=10_000):
     arrays = [np.asarray(Image.open(path).convert("RGB").resize((640, 480))) for path in paths[:30]]
     latency = statistics.median(milliseconds(partial(captioner.caption, x)) for x in arrays)
     ages, memory, start = [], [], time.perf_counter()
-    with Stream(captioner, lambda update: ages.append(update.age * 1e3)) as live:
+    with Stream(captioner, lambda update: ages.append(update.age * 1e3), steady=False) as live:
         for number, frame in zip(range(frames), itertools.cycle(arrays)):
             time.sleep(max(0, start + number * latency / 4e3 - time.perf_counter()))
             live.submit(frame)

@@ -74,7 +74,7 @@ def test_an_unchanged_scene_is_skipped_but_a_small_newcomer_is_not(captioner, fr
     noise = np.random.default_rng(0).normal(0, 4, frames["cat"].shape)
     noisy, changed = (frames["cat"] + noise).clip(0, 255).astype(np.uint8), frames["cat"].copy()
     changed[100:112, 100:112] = 255
-    with Stream(captioner, skip_unchanged=True) as stream:
+    with Stream(captioner, steady=False, skip_unchanged=True) as stream:
         updates = [stream.submit(x) or stream.wait(60) for x in (frames["cat"], noisy, changed)]
     assert [update.unchanged for update in updates] == [False, True, False]
     assert updates[1].result is updates[0].result
@@ -189,7 +189,7 @@ def test_a_held_frame_under_a_recorders_name(stream, frames, tmp_path, monkeypat
     scenes = [(0, frames["coffee"]), (300, frames["cat"]), (3000, frames["coffee"])]
     status, out, _ = stream(write_video("2027-01-04T12:30:00.mkv", scenes), "--skip-unchanged")
     assert (status, times_of(out)) == (0, [0, 1, 2, 3])
-    assert ["cat" in line for line in out.splitlines()] == [False, True, True, False]
+    assert ["cat" in json.loads(x)["text"] for x in out.splitlines()] == [False, True, True, False]
     assert "no such file" in stream("12:31.mkv")[2]
     assert not is_live("2027-01-04T12:30:00.mkv", "matroska")  # or frames would be dropped
 

@@ -95,7 +95,7 @@ def paced(captioner: Captioner, paths: Sequence[str], rate: float, count: int) -
     """Decoded frames arrive at `rate` a second, whether the model keeps up or not."""
     frames = [np.asarray(read_upright(path)[0]) for path in paths[:8]]
     updates: list[Update] = []
-    with Stream(captioner, updates.append) as stream:
+    with Stream(captioner, updates.append, steady=False) as stream:
         start = time.perf_counter()
         for number, frame in zip(range(count), itertools.cycle(frames)):
             time.sleep(max(0, start + number / rate - time.perf_counter()))

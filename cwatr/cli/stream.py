@@ -24,7 +24,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--live", action="store_true", help="drop frames rather than fall behind")
     parser.add_argument("--input-format", metavar="NAME", help="FFmpeg's, such as avfoundation")
     parser.add_argument(
-        "--skip-unchanged", action="store_true", help="reuse a still scene's result"
+        "--no-steady", dest="steady", action="store_false", help="caption each frame on its own"
+    )
+    parser.add_argument(
+        "--skip-unchanged", action="store_true", help="even then, reuse a still scene's result"
     )
     add_options(parser)
 
@@ -49,15 +52,12 @@ def run(options: argparse.Namespace) -> int:
         if update.error:
             failures += 1
             print(f"cwatr: at {update.stamp:.3f} s: {update.error}", file=sys.stderr)
-        record = update.result.to_dict() if update.result else {"error": str(update.error)}
-        record.pop("source", None)
-        timing = {"time": round(update.stamp, 3), "age": round(update.age, 4)}
-        timing |= {"dropped": update.dropped, "unchanged": update.unchanged}
+        record = {"time": round(update.stamp, 3)} | update.to_dict()
         try:
             if subtitles:
                 subtitles.show(update.stamp, record.get("text", ""))
             else:
-                print(json.dumps(timing | record), flush=True)
+                print(json.dumps(record), flush=True)
         except OSError as error:  # the stream would log it and go on for ever
             broken.append(error)
 
@@ -76,7 +76,9 @@ def run(options: argparse.Namespace) -> int:
 
     choose = arriving if live or not interval else showing
     try:
-        with Stream(captioner, write, skip_unchanged=options.skip_unchanged) as stream:
+        with Stream(
+            captioner, write, steady=options.steady, skip_unchanged=options.skip_unchanged
+        ) as stream:
             for seconds, frame in choose(frames(), interval):
                 if broken:
                     break

@@ -1,6 +1,7 @@
 """Captions for a live camera."""
 
 from cwatr.robotics.frames import ENCODINGS, decode_frame
-from cwatr.robotics.stream import Stream, Update
+from cwatr.robotics.stream import Stream
+from cwatr.robotics.updates import Update
 
 __all__ = ["ENCODINGS", "Stream", "Update", "decode_frame"]

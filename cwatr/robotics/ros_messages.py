@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from cwatr.robotics.stream import Update
+from cwatr.robotics.updates import Update
 from cwatr.runtime.output.results import Result
 
 
@@ -14,13 +14,11 @@ def layout_of(image: Any, encoding: str = "", bits: int = 0) -> dict[str, Any]:
     return {"encoding": encoding or image.encoding, **sizes, **order}
 
 
-def caption_json(update: Update, result: Result) -> str:
+def caption_json(update: Update) -> str:
     """std_msgs has no text with a header, so the header goes inside."""
     stamp = {"sec": update.stamp.stamp.sec, "nanosec": update.stamp.stamp.nanosec}
-    record = {"header": {"stamp": stamp, "frame_id": update.stamp.frame_id}} | result.to_dict()
-    del record["source"]
-    timing = {"age": round(update.age, 4), "dropped": update.dropped, "unchanged": update.unchanged}
-    return json.dumps(record | timing)
+    header = {"stamp": stamp, "frame_id": update.stamp.frame_id}
+    return json.dumps({"header": header} | update.to_dict())
 
 
 def detections(vision_msgs: Any, header: Any, result: Result) -> Any:

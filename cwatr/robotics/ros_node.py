@@ -16,8 +16,7 @@ from rclpy.qos import QoSProfile, ReliabilityPolicy
 from sensor_msgs.msg import CompressedImage, Image
 from std_msgs.msg import String
 
-from cwatr.robotics import ros_messages
-from cwatr.robotics.stream import Stream, Update
+from cwatr.robotics import Stream, Update, ros_messages
 from cwatr.runtime.captioner import Captioner
 from cwatr.runtime.errors import CwatrError
 from cwatr.runtime.options import OPTIONS, Option
@@ -102,7 +101,7 @@ class CaptionNode(Node):  # type: ignore[misc]
             self._errors += 1
             self.get_logger().error(str(update.error), throttle_duration_sec=5.0)
             return
-        self._caption.publish(String(data=ros_messages.caption_json(update, result)))
+        self._caption.publish(String(data=ros_messages.caption_json(update)))
         self._text.publish(String(data=result.text))
         if self._vision:
             self._boxes.publish(ros_messages.detections(self._vision, update.stamp, result))

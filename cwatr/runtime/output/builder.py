@@ -53,7 +53,7 @@ class ResultBuilder:
             frame.size,
             frame.source,
             _surest(keywords, vocabulary.keywords, tuning.min_keyword_score, _MAX_KEYWORDS),
-            self._grounding(text, objects, shown, names),
+            self._grounding(text, objects, len(sure), names),
             captions,
             UNSURE if ranked and not captions else None,
             perception["embedding"].tolist() if request.embeddings else None,
