@@ -116,3 +116,92 @@ def test_a_bad_row_is_named(read, files, cause):
 def test_another_encoding_is_named(read):
     with pytest.raises(DataError, match="line 2 is not UTF-8"):
         read({"c.csv": CSV}, "cp1252")
+
+
+YAML = (
+    "path: /elsewhere/yard\ntrain: ../train/images\nval: ../valid/images\nnames: [no, fork lift]\n"
+)
+LINE = "1 0.5 0.625 0.5 0.75\n"
+VOC = """<annotation><filename>old name.jpg</filename>
+<size><width>80</width><height>40</height></size>
+<object><name> fork lift </name>
+<bndbox><xmin>20</xmin><ymin>10</ymin><xmax>60.0</xmax><ymax>40</ymax></bndbox>
+<part><name>wheel</name></part></object></annotation>"""
+ROBOFLOW = {"data.yaml": YAML, "train/labels/a.txt": LINE, "valid/labels/b.txt": ""}
+ROBOFLOW |= {"train/images/a.jpg": None, "valid/images/b.jpg": None}
+
+
+@pytest.fixture
+def tree(tmp_path):
+    def write(files):
+        for name, text in files.items():
+            (path := tmp_path / "yard" / name).parent.mkdir(parents=True, exist_ok=True)
+            Image.new("RGB", (80, 40)).save(path) if text is None else path.write_text(text)
+        return tmp_path / "yard"
+
+    return write
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        ROBOFLOW,
+        ROBOFLOW | {"train/labels/a.txt": "1 0.25 0.25 0.75 0.5 0.5 1\r\n\r\n"},  # an outline
+        {"x.yml": "train: list.txt\nnames:\n  1: fork lift", "list.txt": "./a.jpg\n"}
+        | {"a.jpg": None, "a.txt": LINE},
+        {"classes.txt": "no\nfork lift\n", "notes.json": "{}"}
+        | {"images/a.jpg": None, "labels/a.txt": LINE},
+        {"a.xml": VOC, "a.jpg": None, "unlabelled.jpg": None},
+        {"b.xml": VOC.replace("old name", r"C:\x\a").replace(">80<", ">0<"), "a.jpg": None},
+        {"Annotations/a.xml": VOC, "JPEGImages/a.jpg": None, "ImageSets/Main/val.txt": "b\n"}
+        | {"Annotations/b.xml": VOC, "JPEGImages/b.jpg": None, "SegmentationClass/a.png": None},
+        {"train/a.xml": VOC, "train/a.jpg": None, "test/a.xml": VOC, "test/a.jpg": None},
+        {"a.xml": VOC, "a.jpg": None, "boxes.csv": BOXES.replace("dog", "fork lift")},
+    ],
+)
+def test_yolo_and_voc_give_the_same_box(tree, files):
+    (sample,) = read_annotations([tree(files)])
+    assert (sample.path.name, sample.path.is_file(), sample.captions) == ("a.jpg", True, [])
+    assert [(i.label, i.box) for i in sample.instances] == [("fork lift", (0.25, 0.25, 0.75, 1))]
+
+
+def test_yolos_splits_and_empty_pictures_and_captions_beside_them(tree):
+    folder = tree(ROBOFLOW | {"captions.csv": "file,caption\ntrain/images/a.jpg,A fork lift\n"})
+    first, second = read_annotations([folder], splits=["train", "val"])
+    assert (first.split, first.captions, len(first.instances)) == ("train", ["A fork lift"], 1)
+    assert (second.split, second.boxed, second.instances) == ("val", True, [])
+    with pytest.raises(DataError, match=r"split test \(it has: train, val\)"):
+        read_annotations([folder / "data.yaml"], splits=["test"])
+
+
+def test_folders_name_their_subjects(tree):
+    names = ["train/hard_hat/day one/1.jpg", "train/other/1.jpg", "val/Pallet/1.jpg"]
+    folder = tree(dict.fromkeys(names))
+    samples = read_annotations([folder], splits=["train", "val"])
+    assert [sample.subjects for sample in samples] == [["hard hat"], [], ["Pallet"]]
+    assert read_annotations([folder / "val" / "Pallet"])[0].subjects == ["Pallet"]
+
+
+@pytest.mark.parametrize(
+    ("files", "cause"),
+    [
+        (ROBOFLOW | {"train/labels/a.txt": LINE + "2 .5 .5 .1 .1"}, "line 2: class 2 has no name"),
+        (ROBOFLOW | {"train/labels/a.txt": "1 40 25 40 30"}, "line 1: .*fractions"),
+        (ROBOFLOW | {"train/labels/a.txt": "1 .5 .5 nan .1"}, "line 1: .*fractions"),
+        (ROBOFLOW | {"train/labels/a.txt": "1 .5 .5"}, "line 1: expected"),
+        (ROBOFLOW | {"train/labels/a.txt": ""}, "no picture has a box"),
+        (ROBOFLOW | {"data.yaml": YAML.replace("train/", "lost/")}, "lost/images is not in"),
+        (ROBOFLOW | {"data.yaml": YAML + "["}, "not a YOLO data.yaml"),
+        ({"a.jpg": None, "a.txt": LINE}, "YOLO boxes but no names"),
+        ({"a.jpg": None, "a.xml": VOC[:-5]}, r"a\.xml: not Pascal VOC"),
+        ({"a.jpg": None, "a.xml": VOC.replace("60.0", "")}, "object 1: <bndbox/xmax> is missing"),
+        ({"a.jpg": None, "a.xml": ""}, "not Pascal VOC"),
+        ({"b.jpg": None, "a.xml": VOC}, "no picture has its name"),
+        ({"a.jpg": None, "a.png": None, "a.xml": VOC}, "could describe"),
+        ({"batch_3/a.jpg": None}, "named after its subject"),
+        ({"images/a.jpg": None}, "named after its subject"),
+    ],
+)
+def test_a_bad_folder_is_explained(tree, files, cause):
+    with pytest.raises(DataError, match=cause):
+        read_annotations([tree(files)])

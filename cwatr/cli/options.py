@@ -68,7 +68,7 @@ def add_references(parser: argparse.ArgumentParser, required: bool = False) -> N
         help="captions, boxes or both, in a format that `cwatr train` reads",
     )
     parser.add_argument("--images", type=Path, metavar="DIR", help="their pictures' folder")
-    parser.add_argument("--split", default="test", help="of a Karpathy file (default: test)")
+    parser.add_argument("--split", default="test", help="of data that has splits (default: test)")
 
 
 def references_of(options: argparse.Namespace) -> list[Any]:

@@ -4,6 +4,7 @@ Every other format is read into these parts first.
 """
 
 import math
+import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -20,6 +21,7 @@ class Parts(NamedTuple):
     images: list[Any]
     annotations: list[Any]
     labels: dict[str, str]  # each category's name
+    folder: Path | None = None  # of the pictures, where the format says so
 
 
 def coco_parts(file: Path, content: Any) -> Parts:
@@ -38,7 +40,7 @@ def karpathy_parts(file: Path, content: Any, splits: Sequence[str]) -> Parts:
             if image.get("split", splits[0]) in splits:
                 id_ = image.get("cocoid", image.get("imgid", image["filename"]))
                 name = Path(image.get("filepath", ""), image["filename"]).as_posix()
-                images.append({"id": id_, "file_name": name})
+                images.append({"id": id_, "file_name": name, "split": image.get("split")})
                 texts = [_text(s.get("raw") or " ".join(s["tokens"])) for s in image["sentences"]]
                 annotations += [{"image_id": id_, "caption": text} for text in texts]
     if not images:
@@ -56,14 +58,15 @@ def merge(sources: Sequence[tuple[Parts, Path]]) -> Merged:
     """Parts, each with its pictures' folder, are merged by picture, or by id if there is none."""
     samples: dict[Path | str, Sample] = {}
     every: list[Listed] = []
-    for (file, images, annotations, labels), folder in sources:
+    for (file, images, annotations, labels, _), folder in sources:
         listed: dict[str, tuple[Sample, dict[str, Any]]] = {}
         for index, image in enumerate(images):
             with naming(file, f"images[{index}]"):
                 id_, name = _id(image["id"]), image.get("file_name") and _text(image["file_name"])
-                path = folder / name if name else None
+                path = Path(os.path.normpath(folder / name)) if name else None
                 sample = samples.setdefault(path or id_, Sample(id_, name or None, path=path))
                 sample.domain = image.get("domain") or sample.domain
+                sample.split = image.get("split") or sample.split
                 if listed.setdefault(id_, (sample, image))[0] is not sample:
                     raise ValueError(f"two pictures have the id {id_}")
         has_boxes = False
@@ -99,6 +102,9 @@ def _add(
     annotation: dict[str, Any], sample: Sample, image: Mapping[str, Any], labels: Mapping[str, str]
 ) -> bool:
     """Add the annotation to its sample. True if it is an object's box."""
+    if annotation.keys() == {"image_id", "subject"}:
+        sample.subjects.append(_text(annotation["subject"]))
+        return False
     if "bbox" not in annotation:
         sample.captions.append(_text(annotation["caption"]))
         return False

@@ -37,9 +37,9 @@ def row_parts(file: Path, rows: Sequence[Row], folder: Path) -> Parts:
             found = [{"caption": caption} for caption in given if caption.strip()]
             for label, corners in _boxes(row):
                 if "width" not in image:
-                    image["width"], image["height"] = _size(folder / name)
+                    image["width"], image["height"] = size_of(folder / name)
                 labels[label] = label
-                found.append({"category_id": label, "bbox": _bbox(corners, image)})
+                found.append({"category_id": label, "bbox": bbox_of(corners, image)})
             if not found:
                 raise ValueError("it has neither a caption nor a box")
             annotations += [each | {"image_id": image["id"]} for each in found]
@@ -48,7 +48,7 @@ def row_parts(file: Path, rows: Sequence[Row], folder: Path) -> Parts:
     return Parts(file, list(images.values()), annotations, labels)
 
 
-def _size(picture: Path) -> tuple[int, int]:
+def size_of(picture: Path) -> tuple[int, int]:
     try:
         return read_upright(picture, at_least=1)[1]
     except PictureError as error:
@@ -68,8 +68,8 @@ def _boxes(row: Mapping[str, Any]) -> Iterator[tuple[str, Sequence[Any]]]:
         yield str(row["label"]), [row[corner] for corner in _CORNERS]
 
 
-def _bbox(corners: Sequence[Any], image: Mapping[str, Any]) -> list[float]:
-    x0, y0, x1, y1 = map(_number, corners)
+def bbox_of(corners: Sequence[Any], image: Mapping[str, Any]) -> list[float]:
+    x0, y0, x1, y1 = map(number_of, corners)
     width, height = image["width"], image["height"]
     if max(x1, y1) <= 1:
         raise ValueError("its box looks like fractions of the picture: give pixels")
@@ -78,7 +78,7 @@ def _bbox(corners: Sequence[Any], image: Mapping[str, Any]) -> list[float]:
     return [x0, y0, x1 - x0, y1 - y0]
 
 
-def _number(value: Any) -> float:
+def number_of(value: Any) -> float:
     if re.fullmatch(r"[1-9],\d{3}", text := str(value)):
         raise ValueError(f"{text} could be a fraction or thousands: write numbers like 1234.5")
     return float(text.replace(",", "."))

@@ -39,6 +39,8 @@ class Sample:
     path: Path | None = None  # where its picture should be
     domain: str | None = None  # nocaps' in-domain, near-domain or out-domain
     mentioned: list[Instance] = field(default_factory=list)  # of a prediction: its caption's boxes
+    subjects: list[str] = field(default_factory=list)  # what it shows, without saying where
+    split: str | None = None  # train, val or test, if its dataset says so
 
     def check_upright(self, size: tuple[int, int]) -> None:
         """Some labelling tools ignore EXIF rotation, and their boxes would land elsewhere."""

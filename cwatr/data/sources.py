@@ -3,15 +3,16 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from cwatr.data import coco, tables
+from cwatr.data import coco, tables, voc, yolo
 from cwatr.data.coco import Parts
 from cwatr.data.rows import name_of, row_parts
 from cwatr.data.samples import Sample
+from cwatr.data.splits import TRAINING_SPLITS
+from cwatr.data.subjects import subject_parts
 from cwatr.data.text import read_json
 from cwatr.runtime.errors import DataError
-from cwatr.runtime.pictures.folders import expand
+from cwatr.runtime.pictures.folders import expand, walk
 
-TRAINING_SPLITS = ("train", "restval")
 _JSON_LINES, _TABLES = (".jsonl", ".ndjson"), (".csv", ".tsv", ".txt")
 _PROBES = 50  # pictures looked for in each folder that they might be in
 
@@ -19,7 +20,7 @@ _PROBES = 50  # pictures looked for in each folder that they might be in
 def read_annotations(
     sources: Sequence[Path], images: Path | None = None, splits: Sequence[str] = TRAINING_SPLITS
 ) -> list[Sample]:
-    """`sources` are files or folders. `splits` applies to files in Karpathy's format."""
+    """`sources` are files or folders. `splits` applies to those that are divided into splits."""
     return coco.merge(_read_all(sources, images, splits)).samples
 
 
@@ -36,7 +37,12 @@ def _read_all(
 ) -> list[tuple[Parts, Path]]:
     read: list[tuple[Parts, Path]] = []
     for source in sources:
-        for file, content in _contents(source, splits):
+        for file, content in _contents(
+            source.resolve() if source.is_dir() else source, images, splits
+        ):
+            if isinstance(content, Parts) and content.folder:
+                read.append((content, content.folder))
+                continue
             earlier = [folder for _, folder in read[:1]]
             places = [images.resolve()] if images else [*_usual_folders(file), *earlier]
             if isinstance(content, Parts):
@@ -61,30 +67,65 @@ def _usual_folders(file: Path) -> list[Path]:
 
 
 def _contents(
-    source: Path, splits: Sequence[str]
+    source: Path, images: Path | None, splits: Sequence[str]
 ) -> Iterator[tuple[Path, Parts | list[tables.Row]]]:
     if not source.is_dir():
-        yield source, _file(source, splits)
+        yield source, _file(source, images, splits)
         return
-    pictures = [Path(found) for found in expand([source]) if isinstance(found, str)]
+    pictures = _pictures_in(source)
     files = [
         path
         for path in sorted(source.iterdir())
-        if not path.name.startswith((".", "~$"))
+        if not path.name.startswith((".", "~$")) and path.name != "notes.json"  # Label Studio's
         if path.suffix.lower() in (".json", ".csv", ".tsv", *_JSON_LINES)
         or path.name.lower() == "captions.txt"
     ]
     if len({path.stem.lower() for path in files} & {"train", "val", "test"}) > 1:
         raise DataError(f"{source} holds several splits: name the file of the one you mean")
-    for file in files:
-        yield file, _file(file, splits)
-    if any(map(tables.sidecar_of, pictures)):
+    contents = [_file(file, images, splits) for file in files]
+    yield from zip(files, contents, strict=True)
+    # A table of boxes beside .xml or .txt files was made from them.
+    boxes = None if any(map(_has_boxes, contents)) else _boxes_in(source, pictures, images, splits)
+    if boxes:
+        yield source, boxes
+    elif any(map(tables.sidecar_of, pictures)):
         yield source, list(tables.sidecar_rows(source, pictures))
     elif not files:
-        raise DataError(f"{source} has no .csv, .jsonl or .json file, and no .txt beside a picture")
+        if not pictures:
+            raise DataError(f"{source} has no pictures, and no .csv, .jsonl, .json or .xml file")
+        yield source, subject_parts(source, pictures, splits)
 
 
-def _file(file: Path, splits: Sequence[str]) -> Parts | list[tables.Row]:
+def _has_boxes(content: Parts | list[tables.Row]) -> bool:
+    if isinstance(content, Parts):
+        return any(isinstance(x, dict) and "bbox" in x for x in content.annotations)
+    return any(row.get("x1") or row.get("objects") for _, row in content)
+
+
+def _pictures_in(folder: Path) -> list[Path]:
+    return [Path(found) for found in expand([folder.resolve()]) if isinstance(found, str)]
+
+
+def _boxes_in(
+    folder: Path, pictures: list[Path], images: Path | None, splits: Sequence[str]
+) -> Parts | None:
+    """The formats that have a file of boxes for each picture."""
+    if description := yolo.description_in(folder):
+        return yolo.described_parts(description, splits)
+    found = walk(str(folder), (".xml",), ordered=True)
+    files = [Path(file) for file in found if isinstance(file, str)]
+    stems = {picture.stem for picture in pictures}
+    if any(file.stem in stems or b"<annotation" in file.read_bytes() for file in files):
+        pictures = _pictures_in(images or folder.parent) if images or not pictures else pictures
+        return voc.voc_parts(folder, files, pictures, splits)
+    return yolo.listed_parts(folder, pictures, splits)
+
+
+def _file(file: Path, images: Path | None, splits: Sequence[str]) -> Parts | list[tables.Row]:
+    if file.suffix.lower() in yolo.YAML_SUFFIXES:
+        return yolo.described_parts(file.parent.resolve() / file.name, splits)
+    if file.suffix.lower() == ".xml":
+        raise DataError(f"{file}: for Pascal VOC, name the folder that holds the .xml files")
     if file.suffix.lower() in _TABLES:
         return list(tables.csv_rows(file))
     if file.suffix.lower() in _JSON_LINES:
