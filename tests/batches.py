@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
-from cwatr.batch import pool, run_batch
+from cwatr.batch import process, run_batch
 from cwatr.batch.parts import parts_in, read_part
 from cwatr.batch.worker import Engine, Fetch, Setup
 
@@ -118,7 +118,7 @@ def batch_in_processes(bundle, out):
 
 @pytest.fixture
 def batch(batch_in_processes, monkeypatch):
-    monkeypatch.setattr(pool, "_Process", InProcess)
+    monkeypatch.setattr(process, "Process", InProcess)
     return batch_in_processes
 
 

@@ -12,7 +12,7 @@ import time
 import pytest
 
 from cwatr import DeviceError, UsageError
-from cwatr.batch import ledger, pool
+from cwatr.batch import ledger, process
 from cwatr.batch.folder import claimed, stored_settings
 from cwatr.batch.items import Item
 from cwatr.batch.worker import Engine, Setup
@@ -97,7 +97,7 @@ def test_a_full_disk_loses_nothing(batch, out, tmp_path, monkeypatch):
 
 
 def test_a_crash_or_hang_costs_one_record(batch_in_processes, out, tmp_path, monkeypatch):
-    monkeypatch.setattr(pool, "WORKER", f"exec({POISONED!r})")
+    monkeypatch.setattr(process, "WORKER", f"exec({POISONED!r})")
     names = ("a.jpg", "crash.jpg", "hang.jpg", "z.jpg")
     folder = write_files(tmp_path / "in", dict.fromkeys(names, jpeg(0)))
     assert counts(batch_in_processes(folder, timeout=4)) == (2, 0, 2)

@@ -1,15 +1,16 @@
 """Run a job's work on Ray Data. Actors only caption: the driver lists, resumes and commits."""
 
+import math
 import os
 import pickle
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from cwatr.batch.items import Chunk, Item, Shard, Unit
-from cwatr.batch.places import local_places
+from cwatr.batch.places import workers_per_gpu
 from cwatr.batch.pool import Pool
 from cwatr.runtime.errors import CwatrError, DeviceError, UsageError
 from cwatr.runtime.options import Options
@@ -18,11 +19,33 @@ _CPU_TASK, _GPU_TASK = 32, 1024  # loose files in a task; a shard is always one 
 _TASKS_AT_ONCE = 2048  # in one dataset, which bounds the driver's memory
 
 
+class Share(NamedTuple):
+    """How many actors there are, and what each one asks Ray for."""
+
+    actors: int
+    cores: int
+    gpus: float
+
+
+def share_of(nodes: Sequence[Mapping[str, float]], options: Options, actors: int | None) -> Share:
+    """Ray would wait for ever for a node that has more cores than any."""
+    with_gpus = [node for node in nodes if node.get("GPU") and options["device"] != "cpu"]
+    if not with_gpus:
+        sizes = [int(node.get("CPU", 0)) for node in nodes]
+        threads = min(options.get("threads") or 1, max(1, *sizes))
+        return Share(actors or max(1, sum(size // threads for size in sizes)), threads, 0)
+    gpus = math.ceil(sum(node["GPU"] for node in with_gpus))
+    cores = int(min(node.get("CPU", 0) / node["GPU"] for node in with_gpus))
+    each = math.ceil(actors / gpus) if actors else workers_per_gpu(cores)
+    fraction = (10**4 // each) / 10**4  # Ray counts in ten thousandths
+    return Share(actors or gpus * each, cores // each, fraction)
+
+
 class Actor:
     """It has a worker process like any other, so a bad picture does not kill the actor."""
 
     def __init__(self, options: Options, cores: int, timeout: float) -> None:
-        self._pool = Pool(local_places(options, 1, cores), timeout)
+        self._pool = Pool(options, timeout, (1, None), cores)  # without a usable GPU, all its cores
 
     def __call__(self, batch: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
         for task in batch["task"]:
@@ -55,22 +78,14 @@ class Cluster:
                 ray.init(address if isinstance(address, str) else None, log_to_driver=False)
             except (ConnectionError, ValueError) as error:
                 raise CwatrError(f"cannot reach Ray: {error}") from error
-        resources = ray.cluster_resources()
-        gpus = 0 if options["device"] == "cpu" else int(resources.get("GPU", 0))
-        if not gpus and options["device"] not in ("auto", "cpu"):
-            self.close()
-            raise DeviceError("the Ray cluster has no GPU")
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-        if gpus:  # as many as each GPU's node can spare for decoding
-            cores = max(1, min(int(x.get("CPU", 1) / x["GPU"]) for x in nodes if x.get("GPU")))
-            self.workers = workers or gpus
-        else:  # Ray would wait for ever for a node that has more cores than any
-            sizes = [int(node.get("CPU", 0)) for node in nodes]
-            cores = min(options.get("threads") or 1, max(1, *sizes))
-            self.workers = workers or max(1, sum(size // cores for size in sizes))
-            options = {**options, "device": "cpu", "threads": cores}
-        self._gpus, self._cores = int(gpus > 0), cores
-        self._arguments = (options, cores, timeout)
+        self.workers, self._cores, self._gpus = share_of(nodes, options, workers)
+        if not self._gpus:
+            if options["device"] not in ("auto", "cpu"):
+                self.close()
+                raise DeviceError("the Ray cluster has no GPU")
+            options = {**options, "device": "cpu", "threads": self._cores}
+        self._arguments = (options, max(1, self._cores), timeout)
 
     def run(self, units: Iterable[Unit]) -> Iterator[Chunk]:
         import ray.data

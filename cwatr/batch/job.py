@@ -13,7 +13,6 @@ from cwatr.batch.items import Item, PassedOver, Unit
 from cwatr.batch.ledger import Ledger
 from cwatr.batch.listing import Listing, is_pipe
 from cwatr.batch.parts import caption_digest
-from cwatr.batch.places import local_places
 from cwatr.batch.pool import Pool
 from cwatr.batch.progress import Progress, Summary
 from cwatr.batch.resume import Resume
@@ -87,11 +86,10 @@ def run_batch(
         if ray:
             runner = Cluster(ray, options, workers, timeout)
         else:
-            runner = Pool(local_places(options, workers), timeout)
+            runner = Pool(options, timeout, (workers, workers))
         stack.callback(runner.close)
         stack.enter_context(claimed(folder, settings, rank, world_size))
         bar = stack.enter_context(closing(Progress(progress)))
-        bar.summary.workers = runner.workers
         sidecars = Sidecars(folder, overwrite_sidecars, bar.summary) if format == "txt" else None
         suffix = ".parquet" if format == "parquet" else ".jsonl"
         ledger = stack.enter_context(closing(Ledger(folder, suffix, (rank, world_size), sidecars)))
@@ -111,6 +109,7 @@ def run_batch(
         except ImportError as error:  # fsspec's message names the package that a store needs
             raise CwatrError(f"{error}. URLs and Parquet need cwatr's [batch] extra") from error
         finally:
+            bar.summary.workers = runner.workers
             ledger.settle()
         bar.summary.errors = ledger.index.count_errors()
         if sidecars and overwrite_sidecars:

@@ -1,143 +1,43 @@
 """Worker processes, so that a picture that crashes or hangs one costs only its own record."""
 
-import itertools
-import os
-import pickle
 import queue
-import subprocess
 import sys
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from contextlib import suppress
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
 
 from cwatr.batch.fetching import is_remote
 from cwatr.batch.items import Chunk, Item, Shard, ShardEnd, Unit
+from cwatr.batch.places import Place, cpu_places, gpu_places, visible_gpus
+from cwatr.batch.process import LostError, Worker
 from cwatr.batch.shards import read_shard
-from cwatr.batch.worker import CHUNKS_AT_ONCE, Done, Fetch, Setup
-from cwatr.runtime.errors import CwatrError
+from cwatr.batch.worker import CHUNKS_AT_ONCE, Done, Fetch, is_out_of_memory
+from cwatr.runtime.engines.cores import usable_cores
+from cwatr.runtime.errors import DeviceError
+from cwatr.runtime.options import Options
 from cwatr.runtime.threads import in_order
 
-WORKER = "from cwatr.batch.worker import main; main()"
 _CHUNK_BYTES, _CHUNKS_AHEAD = 8 << 20, 8  # for each worker; this bounds the queue
 _CPU_CHUNK = 4
 
 
-class Place(NamedTuple):
-    """Where one worker runs."""
-
-    setup: Setup
-    environment: Mapping[str, str]
-
-
-class _LostError(Exception):
-    """The worker died, hung or failed in a way that a picture may have caused."""
-
-
-class _Process:
-    def __init__(self, place: Place) -> None:
-        # Our own path, and not the current folder, so that it imports what the job imported.
-        command = [
-            sys.executable,
-            "-c",
-            f"import sys; sys.path[:] = {[*map(str, sys.path)]!a}; {WORKER}",
-        ]
-        environment = {**os.environ, "OPENBLAS_NUM_THREADS": "1", **place.environment}
-        pipe = subprocess.PIPE
-        self._process = subprocess.Popen(command, stdin=pipe, stdout=pipe, env=environment)
-        self._replies: dict[int, Future[Any]] = {}
-        self._numbers, self._writing = itertools.count(), threading.Lock()
-        self._ended: Future[Any] = Future()
-        self._cause: str | None = None
-        threading.Thread(target=self._listen, daemon=True).start()
-        try:
-            self.batch_size: int = self.call(place.setup, timeout=None)
-        except BaseException as error:
-            self.kill()
-            if isinstance(error, _LostError):
-                raise CwatrError(f"a worker cannot start: {error}") from error
-            raise
-
-    @property
-    def alive(self) -> bool:
-        return not self._ended.done()
-
-    def call(self, request: object, timeout: float | None) -> Any:
-        number = next(self._numbers)
-        reply = self._replies[number] = Future()
-        watchdog = threading.Timer(timeout or 0, self.kill, [f"it took over {timeout} s"])
-        watchdog.daemon = True
-        if timeout:
-            watchdog.start()
-        try:
-            with self._writing, suppress(OSError, ValueError):  # `_listen` finds out why
-                assert self._process.stdin
-                pickle.dump((number, request), self._process.stdin)
-                self._process.stdin.flush()
-            wait([reply, self._ended], return_when=FIRST_COMPLETED)
-        finally:
-            watchdog.cancel()
-            del self._replies[number]
-        outcome = (reply if reply.done() else self._ended).result()
-        if isinstance(outcome, Exception):
-            raise outcome if isinstance(outcome, CwatrError | ImportError) else _LostError(outcome)
-        return outcome
-
-    def kill(self, cause: str | None = None) -> None:
-        self._cause = self._cause or cause
-        self._process.kill()
-        self._process.wait()
-
-    def _listen(self) -> None:
-        process = self._process
-        assert process.stdin
-        assert process.stdout
-        with process.stdout, suppress(EOFError, KeyError, pickle.UnpicklingError):
-            while True:
-                number, outcome = pickle.load(process.stdout)
-                self._replies[number].set_result(outcome)
-        self.kill()
-        with self._writing, suppress(OSError):
-            process.stdin.close()
-        self._ended.set_result(
-            _LostError(self._cause or f"it died with status {process.returncode}")
-        )
-
-
-class _Worker:
-    """A process that is started when needed, and again after it is lost."""
-
-    def __init__(self, place: Place) -> None:
-        self._place, self._starting = place, threading.Lock()
-        self._process: _Process | None = None
-        self._closed = False
-
-    def process(self) -> _Process:
-        with self._starting:
-            if self._closed:
-                raise CwatrError("the job has stopped")
-            if not (self._process and self._process.alive):
-                self._process = _Process(self._place)
-            return self._process
-
-    def close(self) -> None:
-        with self._starting:
-            self._closed = True
-            if self._process:
-                self._process.kill()
-
-
 class Pool:
-    def __init__(self, places: Sequence[Place], timeout: float) -> None:
-        self._workers, self._timeout = [_Worker(place) for place in places], timeout
-        self._quarantine, self._alone = _Worker(places[0]), threading.Lock()
-        self._free: queue.SimpleQueue[_Worker] = queue.SimpleQueue()
-        for worker in self._workers * CHUNKS_AT_ONCE:
-            self._free.put(worker)
-        self._threads = ThreadPoolExecutor(len(places) * CHUNKS_AT_ONCE)
-        self.workers = len(places)
-        self._on_cpu = places[0].setup.options["device"] == "cpu"
+    """Nothing starts before there is work. `counts` are the workers on GPUs, and on a CPU."""
+
+    def __init__(
+        self,
+        options: Options,
+        timeout: float,
+        counts: tuple[int | None, int | None],
+        cores: int | None = None,
+    ) -> None:
+        self._options, self._timeout, self._counts = options, timeout, counts
+        self._cores, self._gpus = cores or usable_cores(), visible_gpus(options["device"])
+        self._made: list[Worker] = []
+        self._free: queue.SimpleQueue[Worker] = queue.SimpleQueue()
+        self._threads, self._alone = ThreadPoolExecutor(1), threading.Lock()
+        self._chunk, self.workers = _CPU_CHUNK, 0
 
     def run(self, units: Iterable[Unit]) -> Iterator[Chunk]:
         """In the order of the input."""
@@ -146,28 +46,64 @@ class Pool:
             for unit in units
             for entry in (read_shard(unit, self._timeout) if isinstance(unit, Shard) else [unit])
         )
-        futures = (self._threads.submit(self._finish, *chunk) for chunk in self._chunks(entries))
-        return in_order(futures, ahead=len(self._workers) * _CHUNKS_AHEAD)
+        if (first := next(entries, None)) is None:
+            return iter(())
+        if not self.workers:
+            self._start()
+        chunks = self._chunks(chain([first], entries))
+        futures = (self._threads.submit(self._finish, *chunk) for chunk in chunks)
+        return in_order(futures, ahead=self.workers * _CHUNKS_AHEAD)
 
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
-        for worker in (*self._workers, self._quarantine):
+        for worker in self._made:
             worker.close()
+
+    def _start(self) -> None:
+        workers = self._on_gpus() if self._gpus else []
+        workers = workers or self._make(cpu_places(self._options, self._counts[1], self._cores))
+        for worker in workers * CHUNKS_AT_ONCE:
+            self._free.put(worker)
+        (self._quarantine,) = self._make([workers[-1].place])
+        self._threads = ThreadPoolExecutor(len(workers) * CHUNKS_AT_ONCE)
+        self.workers = len(workers)
+
+    def _on_gpus(self) -> list[Worker]:
+        """None if `auto` finds them unusable. The first starts alone, as it may build engines."""
+        (first,) = self._make(self._gpu_places(self._options)[:1])
+        choice, batch_size = first.process().ready
+        if choice.device == "cpu":
+            first.close()
+            print(f"cwatr: running on the CPU ({choice.reason})", file=sys.stderr)
+            return []
+        # No worker may fall back to the CPU by itself, also when it is started again.
+        chosen: Options = {**self._options, "device": choice.device, "precision": choice.precision}
+        first.place, *places = self._gpu_places(chosen)
+        self._chunk, others = 2 * batch_size, self._make(places)
+        self._threads = ThreadPoolExecutor(max(1, len(others)))
+        fits = [*self._threads.map(_fits, others)]
+        if not all(fits):
+            print(f"cwatr: GPU memory is enough for {1 + sum(fits)} workers", file=sys.stderr)
+        return [first, *(worker for worker, fit in zip(others, fits, strict=True) if fit)]
+
+    def _gpu_places(self, options: Options) -> list[Place]:
+        return gpu_places(options, self._gpus, self._counts[0], self._cores)
+
+    def _make(self, places: Sequence[Place]) -> list[Worker]:
+        self._made += (workers := [*map(Worker, places)])
+        return workers
 
     def _chunks(
         self, entries: Iterable[Item | ShardEnd]
     ) -> Iterator[tuple[list[Item], list[ShardEnd], int]]:
         items: list[Item] = []
         ends: list[ShardEnd] = []
-        size = most = 0
+        size = 0
         for entry in entries:
             if isinstance(entry, ShardEnd):
                 ends.append(entry)
                 continue
-            most = most or (
-                _CPU_CHUNK if self._on_cpu else 2 * self._workers[0].process().batch_size
-            )
-            if len(items) == most or size > _CHUNK_BYTES:
+            if len(items) == self._chunk or size > _CHUNK_BYTES:
                 yield items, ends, size
                 items, ends, size = [], [], 0
             items.append(entry)
@@ -184,7 +120,7 @@ class Pool:
             items = [unit for unit in units if isinstance(unit, Item)]
             done: Done = worker.process().call(items, self._timeout)
             units = [*done.items, *(unit for unit in units if isinstance(unit, Shard))]
-        except _LostError:
+        except LostError:
             done = Done([], 0)
             units = [self._finish_alone(x) if isinstance(x, Item) else x for x in units]
         finally:
@@ -193,7 +129,7 @@ class Pool:
         shards = [unit for unit in units if isinstance(unit, Shard)]
         return Chunk(items, ends, shards, done.inference_seconds, size)
 
-    def _fetched(self, worker: _Worker, items: list[Item]) -> list[Unit]:
+    def _fetched(self, worker: Worker, items: list[Item]) -> list[Unit]:
         if not any(map(is_remote, items)):
             return [*items]
         return list(worker.process().call(Fetch(items, self._timeout), timeout=None))
@@ -206,6 +142,16 @@ class Pool:
                     return unit
                 item = unit
                 done: Done = self._quarantine.process().call([item], self._timeout)
-            except _LostError as error:
+            except LostError as error:
                 return item.failed(f"the worker failed on this picture: {error}")
         return done.items[0]
+
+
+def _fits(worker: Worker) -> bool:
+    try:
+        worker.process()
+    except DeviceError as error:
+        if not is_out_of_memory(error):
+            raise
+        return False
+    return True

@@ -14,6 +14,7 @@ from typing import IO, Any, NamedTuple
 from cwatr.batch.fetching import fetch, look_at_file
 from cwatr.batch.items import Item, Unit
 from cwatr.runtime.captioner import Captioner, pipeline_of
+from cwatr.runtime.engines.devices import Choice
 from cwatr.runtime.errors import CwatrError, DeviceError, PictureError
 from cwatr.runtime.options import Options
 from cwatr.runtime.output.results import Result
@@ -27,6 +28,11 @@ _OUT_OF_MEMORY = re.compile("out of memory|GPU memory|failed to allocate", re.IG
 class Setup(NamedTuple):
     options: Options
     decoders: int
+
+
+class Ready(NamedTuple):
+    choice: Choice
+    batch_size: int
 
 
 class Fetch(NamedTuple):
@@ -43,17 +49,20 @@ class Done(NamedTuple):
 
 class Engine:
     def __init__(self, setup: Setup) -> None:
-        self._captioner = Captioner.load(**setup.options)
-        self._captioner.warm_up()
-        self._pipeline = pipeline_of(self._captioner)
+        captioner = Captioner.load(**setup.options)
+        self._pipeline = pipeline_of(captioner)
+        if captioner.device != "cpu" or setup.options.get("names"):
+            captioner.warm_up()  # this may take longer than a picture is allowed to
         self.batch_size = self._pipeline.backend.batch_size
+        choice = Choice(captioner.device, captioner.precision, captioner.reason)
+        self.ready = Ready(choice, self.batch_size)
         self._fetchers, self._decoders = (
             ThreadPoolExecutor(_FETCHERS),
             ThreadPoolExecutor(setup.decoders),
         )
         self._inference = threading.Lock()
         # A CPU worker shares its core with its decoder, so the wall clock would count both.
-        alone = self._captioner.device == "cpu" and self._captioner.threads == 1
+        alone = captioner.device == "cpu" and captioner.threads == 1
         self._clock = time.thread_time if alone else time.perf_counter
 
     def fetch(self, request: Fetch) -> list[Unit]:
@@ -74,7 +83,7 @@ class Engine:
         if item.content is None:
             return item, None
         try:
-            return item, read_frame(item.content, self._captioner.bundle.side)
+            return item, read_frame(item.content, self._pipeline.bundle.side)
         except PictureError as error:
             return item.failed(error.cause), None
 
@@ -83,11 +92,15 @@ class Engine:
         try:
             return self._pipeline.run(frames, self._pipeline.request())
         except DeviceError as error:
-            if len(frames) == 1 or not _OUT_OF_MEMORY.search(str(error)):
+            if len(frames) == 1 or not is_out_of_memory(error):
                 raise
         self.batch_size = len(frames) // 2
         print(f"cwatr: out of GPU memory, so batches are now {self.batch_size}", file=sys.stderr)
         return []
+
+
+def is_out_of_memory(error: DeviceError) -> bool:
+    return bool(_OUT_OF_MEMORY.search(str(error)))
 
 
 def serve(requests: IO[bytes], replies: IO[bytes]) -> None:
@@ -102,7 +115,7 @@ def serve(requests: IO[bytes], replies: IO[bytes]) -> None:
                 outcome = engine.fetch(request) if isinstance(request, Fetch) else engine(request)
             else:
                 engine = Engine(request)
-                outcome = engine.batch_size
+                outcome = engine.ready
         except Exception as error:
             ours = isinstance(error, CwatrError | ImportError)
             outcome = error if ours else RuntimeError(f"{type(error).__name__}: {error}")

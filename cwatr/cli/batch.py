@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--overwrite-sidecars", action="store_true", help="with --format txt, replace existing ones"
     )
     add("--retry-failed", action="store_true", help="try the inputs with errors again")
-    add("--workers", type=int, metavar="N", help="default: one for each GPU, or for each core")
+    add("--workers", type=int, metavar="N", help="default: 2 to 4 a GPU, or 1 a core")
     add("--rank", type=int, metavar="N", help="this job's share, from 0")
     add("--world-size", type=int, metavar="N", help="the number of shares")
     add("--ray", nargs="?", const=True, default=False, metavar="ADDRESS", help="run on Ray Data")

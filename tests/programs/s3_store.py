@@ -9,13 +9,13 @@ from pathlib import Path
 
 import s3fs
 
-from cwatr.batch import pool, run_batch
+from cwatr.batch import process, run_batch
 from cwatr.batch.storage import opened
 from tests.batches import InProcess, all_written, counts, jpeg, pictures, records, table_of, tar_of
 
 ADDRESS, SECRET = "127.0.0.1:9000", "hunter2"
 bundle, scratch = map(Path, sys.argv[1:])
-pool._Process = InProcess
+process.Process = InProcess
 
 
 def batch(inputs, name):
