@@ -11,8 +11,8 @@ demo: .venv-demo/.ready
 	.venv-demo/bin/python examples/demo.py demo
 
 # A file's tests share their trained models, so each file stays in one process.
-test: .venv/.ready .venv-minio/bin/minio
-	PATH="$$PATH:$(CURDIR)/.venv-minio/bin" OMP_NUM_THREADS=1 .venv/bin/python -m pytest -n auto --maxprocesses 4 --dist loadfile
+test: .venv/.ready .venv-servers/bin/mediamtx
+	PATH="$$PATH:$(CURDIR)/.venv-servers/bin" OMP_NUM_THREADS=1 .venv/bin/python -m pytest -n auto --maxprocesses 4 --dist loadfile
 
 test-python310: .venv-numpy1/.ready
 	.venv-numpy1/bin/python -m pytest $(RUNTIME_TESTS:%=tests/test_%.py)
@@ -36,9 +36,9 @@ lint: .venv/.ready
 	.venv/bin/pip install --quiet --no-compile $(TORCH) --editable ".[cpu,dev]"
 	touch $@
 
-# An S3 server. Without micromamba, its one test is skipped.
-.venv-minio/bin/minio:
-	-micromamba create --yes --quiet --prefix $(CURDIR)/.venv-minio --channel conda-forge minio-server
+# An S3 and an RTSP server. Without micromamba, their two tests are skipped.
+.venv-servers/bin/mediamtx:
+	-micromamba create --yes --quiet --prefix $(CURDIR)/.venv-servers --channel conda-forge minio-server mediamtx
 
 .venv-numpy1/.ready: pyproject.toml
 	$(if $(PYTHON310),,micromamba create --yes --quiet --prefix $(CURDIR)/.venv-python310 --channel conda-forge python=3.10)

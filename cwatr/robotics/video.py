@@ -2,6 +2,7 @@
 
 import os
 import re
+import time
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -18,6 +19,7 @@ from cwatr.runtime.pictures.colour import CICP, needs_conversion
 from cwatr.runtime.pictures.depth import to_8_bits
 
 _TIMEOUT = 15.0  # seconds without a packet
+_DEVICES = ("v4l2", "video4linux2", "avfoundation", "dshow")
 # Before version 19, PyAV refuses a file whose title is not UTF-8.
 _LENIENT: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__ < "19" else {}
 
@@ -30,13 +32,23 @@ class Timed(NamedTuple):
     end: float  # by its own duration; it stays on screen until the next frame all the same
     frame: av.VideoFrame
     after_damage: bool = False  # what showed between the frame before and this one is unknown
+    is_endless: bool = False  # it is from a camera, so an end is a failure
 
 
 def is_live(source: str, input_format: str | None = None) -> bool:
     if os.path.isfile(source) or source == "-":
         return False
-    is_network = re.match(r"(rtsps?|rtmps?|rtp|udp|srt)://", source)
-    return bool(input_format or is_network or _is_camera(source))
+    return bool(input_format or _is_network(source) or _is_camera(source))
+
+
+def _is_network(source: str) -> bool:
+    return bool(re.match(r"(rtsps?|rtmps?|rtp|udp|srt)://", source))
+
+
+def _is_web_camera(source: str, container: InputContainer) -> bool:
+    """A web server that sends one JPEG after another, with no stated length."""
+    is_mjpeg = container.format.name in ("mpjpeg", "mjpeg", "jpeg_pipe")
+    return is_mjpeg and source.startswith(("http://", "https://")) and (container.size or 0) <= 0
 
 
 def _is_camera(source: str) -> bool:
@@ -44,10 +56,13 @@ def _is_camera(source: str) -> bool:
 
 
 def video_frames(
-    source: str, input_format: str | None = None, on_damage: OnDamage = lambda *_: None
+    source: str,
+    input_format: str | None = None,
+    on_damage: OnDamage = lambda *_: None,
+    live: bool = False,
 ) -> Iterator[Timed]:
     """Frames at times that never fall. A file that is cut short gives what it has, then raises."""
-    name, live = public_name(source), is_live(source, input_format)
+    name, live = public_name(source), live or is_live(source, input_format)
     input_format = input_format or ("v4l2" if _is_camera(source) else None)
     options = {"rtsp_transport": "tcp"} if source.startswith("rtsp://") else {}  # UDP smears frames
     if source == "-":
@@ -56,12 +71,28 @@ def video_frames(
         source = source if is_url(source) else f"file:{source}"  # or "12:30.mkv" names a protocol
     try:
         with av.open(source, "r", input_format, options, timeout=_TIMEOUT, **_LENIENT) as container:
-            yield from _timed(container, name, live, on_damage)
+            is_web_camera = _is_web_camera(source, container)
+            is_camera = is_web_camera or (live and is_url(source)) or input_format in _DEVICES
+            endless = is_camera and not container.duration  # a server may replay a recording
+            frames = _timed(container, name, live or endless, on_damage)
+            for timed in _by_arrival(frames) if is_web_camera else frames:
+                yield timed._replace(is_endless=endless)
+            if endless:
+                raise PictureError(name, "the stream has ended")
     except av.FFmpegError as error:
         # Not chained, and not its text: both have the address with its password.
         silent = f"nothing arrived for {_TIMEOUT:.0f} seconds"
         cause = silent if isinstance(error, av.ExitError) else str(error.strerror).lower()
         raise PictureError(name, cause) from None
+
+
+def _by_arrival(frames: Iterator[Timed]) -> Iterator[Timed]:
+    """MJPEG has no timestamps, and FFmpeg makes them up at 25 a second."""
+    first = None
+    for timed in frames:
+        now = time.monotonic()
+        first = first or now
+        yield timed._replace(start=now - first, end=now - first + timed.end - timed.start)
 
 
 def _timed(
