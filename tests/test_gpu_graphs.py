@@ -30,9 +30,8 @@ from cwatr.runtime.store.bundle import GRAPHS, Bundle
 TENSORRT_10_0 = set(
     """Abs Add And AveragePool Cast Clip Concat Conv DequantizeLinear Div Equal Erf Exp Expand
     Gather GatherElements Greater GreaterOrEqual LayerNormalization Less LogSoftmax MatMul Max Min
-    Mod Mul
-    Not Pad QuantizeLinear Range ReduceMax ReduceMean ReduceSum Relu Reshape ScatterElements Shape
-    Sigmoid Slice Softmax Split Squeeze Sub TopK Transpose Unsqueeze Where""".split()
+    Mul Not Pad QuantizeLinear Range ReduceMax ReduceMean ReduceSum Relu Reshape ScatterElements
+    Shape Sigmoid Slice Softmax Split Squeeze Sub TopK Transpose Unsqueeze Where""".split()
 )
 
 
@@ -51,7 +50,7 @@ def test_tensorrt_builds_every_graph(calibrated, precision, swap_module, tmp_pat
     from cwatr.runtime.engines.gpu.trt_builder import build_engine
 
     for graph, file in calibrated.graphs(precision).items():
-        engine = build_engine(calibrated, graph, file, (1, 8), tmp_path / "timings")
+        engine = build_engine(calibrated, graph, precision, (1, 8), tmp_path / "timings")
         assert len(engine) > file.stat().st_size / 3  # it holds the weights
 
 
@@ -62,6 +61,7 @@ def test_graphs_keep_to_tensorrt_10_0(calibrated, precision):
         onnx.checker.check_model(model, full_check=True)
         assert [(opset.domain, opset.version) for opset in model.opset_import] == [("", 19)]
         assert {node.op_type for node in model.graph.node} <= TENSORRT_10_0
+        assert {x.op_type for x in model.graph.node if "pixels" in x.input} <= {"Cast"}
 
 
 def test_fp16_graphs_cannot_overflow(bundle, photos):

@@ -1,7 +1,9 @@
 """Both GPU backends against stand-ins that compute on the CPU. No GPU is involved."""
 
+import functools
 import gc
 import importlib
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
@@ -10,6 +12,7 @@ import pytest
 from PIL import Image
 
 from cwatr import Captioner, DeviceError, PictureError
+from cwatr.runtime.engines import sessions
 from cwatr.runtime.engines.gpu import requirements
 from cwatr.runtime.pictures.blank import block_means
 from cwatr.runtime.pictures.reading import read_frame
@@ -145,6 +148,52 @@ def test_engines_that_compute_wrongly_are_refused(gpu, cache, tensor, value):
     status, _, err = gpu.build()
     assert (status, "differs from the CPU" in err) == (1, True)
     assert not list(cache.rglob("*.engine"))
+
+
+def test_a_failed_fp16_build_shows_its_warnings_and_is_retried_as_mixed(gpu, cli, cache):
+    gpu.trt.tampered = "backbone.fp16"
+    gpu.trt.tamper = lambda outputs: outputs["features"].fill(np.inf)
+    status, _, err = gpu.build(precision="fp16")
+    assert (status, "warned: a cast in backbone.fp16" in err, "chatter" in err) == (1, True, False)
+    status, _, err = cli("build", "--model", gpu.model)
+    assert (status, "trying the precision mixed" in err, gpu.trt.tf32) == (0, True, True)
+    assert "a cast in step.fp16" in next(cache.glob("engines/*mixed*/warnings.txt")).read_text()
+    builds = gpu.trt.builds
+    for device in ("auto", "tensorrt"):
+        chosen = gpu.load(device, None)
+        assert (chosen.device, chosen.precision, gpu.trt.builds) == ("tensorrt", "mixed", builds)
+    gpu.build(precision="fp32")
+    assert not gpu.trt.tf32
+
+
+def test_the_cuda_backend_is_checked_at_its_first_load_by_a_replay(gpu):
+    gpu.ort.tamper = lambda outputs, is_replayed: (
+        is_replayed and "boxes" in outputs and outputs["boxes"].fill(0)
+    )
+    with pytest.raises(DeviceError, match="detector graph in fp32 differs"):
+        gpu.load("cuda")
+    gpu.ort.tamper = lambda outputs, is_replayed: None
+    gpu.load("cuda")
+    gpu.cuda.counts.clear()
+    gpu.load("cuda")
+    assert gpu.cuda.counts["executions"] == 0
+
+
+def test_tensorrt_builds_and_runs_where_importing_onnxruntime_aborts(gpu, monkeypatch, tmp_path):
+    expected = gpu.load("cpu").caption(PICTURE)
+    (tmp_path / "onnxruntime.py").write_text("import os; os.kill(os.getpid(), 9)")
+    (tmp_path / "offline").write_text("4-5\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "onnxruntime")
+    monkeypatch.setattr(sessions, "OFFLINE_CORES", tmp_path / "offline")
+    monkeypatch.setattr(sessions, "TEGRA_RELEASE", tmp_path)
+    monkeypatch.setattr(
+        sessions, "_import_aborts", functools.cache(sessions._import_aborts.__wrapped__)
+    )
+    with pytest.raises(DeviceError, match="nvpmodel"):
+        gpu.load("cpu")
+    assert gpu.build()[0] == 0
+    assert_alike([gpu.load("auto").caption(PICTURE)], [expected])
 
 
 def test_a_cache_that_cannot_be_written_is_named(gpu, cache):

@@ -3,7 +3,7 @@
 import argparse
 
 from cwatr.cli.options import add_model
-from cwatr.runtime.engines.devices import PRECISIONS, engines_for
+from cwatr.runtime.engines.devices import PRECISIONS, built_engines, engines_for
 from cwatr.runtime.engines.gpu.requirements import BATCH_SIZES, require_tensorrt
 from cwatr.runtime.errors import UsageError
 from cwatr.runtime.store.bundle import Bundle
@@ -14,7 +14,9 @@ _LARGEST_BATCH = 512
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model(parser)
-    parser.add_argument("--precision", choices=PRECISIONS, default=PRECISIONS[0])
+    parser.add_argument(
+        "--precision", choices=PRECISIONS, help="default: fp16, or mixed if that fails its check"
+    )
     parser.add_argument(
         "--batch-sizes",
         type=int,
@@ -31,9 +33,8 @@ def run(options: argparse.Namespace) -> int:
     require_tensorrt()  # before the default model is downloaded for nothing
 
     def build(bundle: Bundle) -> None:
-        engines = engines_for(bundle, options.precision)
-        engines.load_or_build(sizes)
-        print(engines.folder)
+        precision = built_engines(bundle, options.precision, sizes)[1]
+        print(engines_for(bundle, precision).folder)
 
     with_bundle(options.model, build)
     return 0

@@ -37,8 +37,9 @@ class Embeddings(nn.Module):
         trained = self.resample.shape[1]
         table = self.position_embeddings[0, 1:].T.unflatten(1, (trained, trained))
         positions = (self.resample @ table @ self.resample.T).flatten(1).T
-        first = (self.cls_token + self.position_embeddings[:, :1]).expand(pixels.shape[0], -1, -1)
-        return torch.cat([first, patches + positions], dim=1)
+        # Padded, as expanding would trace to a Shape of the pixels, whose type TensorRT limits.
+        first = self.cls_token[0] + self.position_embeddings[0, :1]
+        return F.pad(patches, (0, 0, 1, 0)) + torch.cat([first, positions])
 
 
 class Layer(nn.Module):

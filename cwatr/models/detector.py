@@ -86,7 +86,7 @@ def select(logits: Tensor, boxes: Tensor, candidates: int, count: int) -> Boxes:
     """The best `count` pairs of a box [B, N, 4] and a label, by their logits [B, N, labels]."""
     classes = logits.shape[-1]
     best, pairs = logits.flatten(1).topk(candidates)
-    cells = pairs // classes
+    cells = ((pairs + 0.5) / classes).long()  # `//` traces to a Mod, which TensorRT may lack
     labels = pairs - cells * classes
     boxes = take(boxes, cells).clamp(0.0, 1.0)
     scores, kept = suppress(boxes, F.sigmoid(best), labels).topk(count)

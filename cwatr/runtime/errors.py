@@ -35,6 +35,10 @@ class DeviceError(CwatrError, RuntimeError):
     """The requested device cannot run the model."""
 
 
+class InaccurateError(DeviceError):
+    """A device's results are too far from the CPU's."""
+
+
 class DataError(CwatrError, ValueError):
     """An annotation or results file cannot be used."""
 

@@ -41,11 +41,11 @@ class Session:
         assert self.runs >= 2 or self.stream not in cuda.captures, "its second run allocates"
         self.runs += 1
         cuda.counts["executions"] += 1
-        tamper, session = self.library.tamper, self.session
+        library, session = self.library, self.session
         is_replayed = self.stream in cuda.captures
 
         def work():
-            tamper(cuda.compute(session, binding.inputs, binding.outputs), is_replayed)
+            library.tamper(cuda.compute(session, binding.inputs, binding.outputs), is_replayed)
 
         work.kind = "callback" if self.library.frees_by_callback else "kernel"
         cuda.enqueue(self.stream, work)
@@ -55,6 +55,7 @@ def onnxruntime_gpu(cuda):
     real = onnxruntime()
     library = SimpleNamespace(
         cuda=cuda,
+        __version__=real.__version__,
         has_cudnn=True,
         frees_by_callback=False,
         sessions=[],

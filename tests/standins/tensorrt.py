@@ -8,14 +8,17 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from cwatr.runtime.engines.sessions import cpu_session
+from cwatr.runtime.engines.sessions import onnxruntime
 
+_ORT = onnxruntime()  # a test may hide it from cwatr
 DTYPES = {"tensor(float)": "f4", "tensor(int64)": "i8", "tensor(uint8)": "u1"}
 
 
 @functools.lru_cache(maxsize=10)
 def _session(file):
-    return cpu_session(Path(file), 2)
+    options = _ORT.SessionOptions()
+    options.intra_op_num_threads = 1
+    return _ORT.InferenceSession(file, options)
 
 
 class ILogger:
@@ -30,11 +33,12 @@ class Profile(dict):
 
 class Config:
     def __init__(self):
-        self.profiles, self.timings = [], None
+        self.profiles, self.timings, self.tf32 = [], None, True
         self.add_optimization_profile = self.profiles.append
 
     def clear_flag(self, flag):
         assert flag == "TF32"
+        self.tf32 = False
 
     def create_timing_cache(self, blob):
         return blob if blob.strip(b"+") == b"" else None
@@ -93,7 +97,13 @@ class Context:
                 (self.session.get_outputs(), self.get_tensor_shape),
             )
         )
-        cuda.enqueue(stream, lambda: trt.tamper(cuda.compute(self.session, inputs, outputs)))
+
+        def work():
+            computed = cuda.compute(self.session, inputs, outputs)
+            if trt.tampered in self.file:
+                trt.tamper(computed)
+
+        cuda.enqueue(stream, work)
         return True
 
 
@@ -105,6 +115,7 @@ class TensorRt:
     def __init__(self, cuda):
         self.__version__, self.cuda = "10.3.0", cuda
         self.builds, self.failing, self.tamper = 0, None, lambda outputs: None
+        self.tampered = ".onnx"  # part of the names of the files whose engines `tamper` sees
 
     def Builder(self, logger):
         self.logger = logger
@@ -124,7 +135,9 @@ class TensorRt:
 
     def _build(self, network, config):
         assert network["strongly_typed"]
-        self.builds += 1
+        self.builds, self.tf32 = self.builds + 1, config.tf32
+        self.logger.log(ILogger.Severity.WARNING, f"a cast in {Path(network['file']).name}")
+        self.logger.log(ILogger.Severity.INFO, "chatter")
         return json.dumps([self.__version__, network["file"], config.profiles]).encode()
 
     def _deserialize(self, blob):

@@ -24,12 +24,13 @@ from cwatr.runtime.engines.backend import (
 )
 from cwatr.runtime.engines.sessions import cpu_session
 
+Opener = Callable[[Path | bytes, int], Any]
 _threaded: "WeakSet[CpuGraph]" = WeakSet()
 
 
 class CpuGraph:
-    def __init__(self, graph: Path | bytes, threads: int) -> None:
-        self._session = cpu_session(graph, threads)
+    def __init__(self, graph: Path | bytes, threads: int, opener: Opener = cpu_session) -> None:
+        self._session = opener(graph, threads)
         if threads > 1:
             _threaded.add(self)
         self.inputs = [value.name for value in self._session.get_inputs()]
@@ -83,13 +84,15 @@ class CpuBackend:
     batch_size = 1
     resizer = None
 
-    def __init__(self, graphs: Mapping[str, Path | bytes], threads: int) -> None:
+    def __init__(
+        self, graphs: Mapping[str, Path | bytes], threads: int, opener: Opener = cpu_session
+    ) -> None:
         self._files, self._threads = graphs, threads
         self._single_threaded: CpuBackend | None = None
         self._loading = threading.Lock()
         # A step is over before a second thread would wake.
         self.graphs = {
-            name: CpuGraph(graph, 1 if name == "step" else threads)
+            name: CpuGraph(graph, 1 if name == "step" else threads, opener)
             for name, graph in graphs.items()
         }
 

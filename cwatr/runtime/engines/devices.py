@@ -1,15 +1,20 @@
 """Choose and open a backend. A device that was asked for never falls back to another."""
 
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
 from cwatr.runtime.engines.backend import Backend
 from cwatr.runtime.engines.cpu import CpuBackend
 from cwatr.runtime.engines.gpu.requirements import require_cuda, require_gpu, require_tensorrt
-from cwatr.runtime.errors import DeviceError, UsageError
+from cwatr.runtime.errors import DeviceError, InaccurateError, UsageError
 from cwatr.runtime.store.bundle import Bundle
 
 if TYPE_CHECKING:
+    from cwatr.runtime.engines.gpu.backend import Executor
     from cwatr.runtime.engines.gpu.engines import Engines
+    from cwatr.runtime.engines.gpu.trt_executor import TensorRtExecutor
 
 # In `auto`'s order of preference, each with its default precision first.
 PRECISIONS_OF = {
@@ -40,9 +45,8 @@ def open_backend(
 ) -> tuple[Backend, Choice]:
     check_device(device, precision)
     if device != "auto":
-        precision = precision or PRECISIONS_OF[device][0]
-        backend = _open(bundle, device, precision, threads, may_build=True)
-        return backend, Choice(device, precision, "as asked")
+        backend, chosen = _open(bundle, device, precision, threads, may_build=True)
+        return backend, Choice(device, chosen, "as asked")
 
     candidates = [name for name, each in PRECISIONS_OF.items() if precision in (None, *each)]
     passed_over = []
@@ -53,9 +57,8 @@ def open_backend(
             raise
         candidates, passed_over = ["cpu"], ["no usable GPU; `cwatr doctor` says why"]
     for name in candidates:
-        chosen = precision or PRECISIONS_OF[name][0]
         try:
-            backend = _open(bundle, name, chosen, threads, may_build=False)
+            backend, chosen = _open(bundle, name, precision, threads, may_build=False)
         except DeviceError as error:
             if name == "cpu":  # the last resort
                 raise
@@ -74,17 +77,53 @@ def engines_for(bundle: Bundle, precision: str) -> "Engines":
     return Engines(bundle, precision, gpu, tensorrt)
 
 
-def _open(bundle: Bundle, device: str, precision: str, threads: int, may_build: bool) -> Backend:
-    if device == "cpu":
-        return CpuBackend(bundle.graphs("int8-cpu" if precision == "int8" else precision), threads)
-    # The GPU modules are imported only once what they need is known to be there.
-    if device == "cuda":
-        require_cuda()
-        from cwatr.runtime.engines.gpu.backend import GpuBackend
-        from cwatr.runtime.engines.gpu.ort_cuda import OrtCudaExecutor
+def built_engines(
+    bundle: Bundle, precision: str | None, batch_sizes: Sequence[int] = ()
+) -> tuple["TensorRtExecutor", str]:
+    """With their precision, which by default is fp16, or mixed where that computes wrongly."""
+    if precision is None:
+        with suppress(DeviceError):
+            precision = _cached_engines(bundle, ("fp16", "mixed"))[1]
+    if precision is None:
+        try:
+            return built_engines(bundle, "fp16", batch_sizes)
+        except InaccurateError as error:
+            print(f"cwatr: {error}\ncwatr: trying the precision mixed", file=sys.stderr)
+            precision = "mixed"
+    return engines_for(bundle, precision).load_or_build(batch_sizes), precision
 
-        return GpuBackend(bundle, OrtCudaExecutor(bundle, precision))
-    engines = engines_for(bundle, precision)
+
+def _cached_engines(bundle: Bundle, precisions: Sequence[str]) -> tuple["TensorRtExecutor", str]:
+    errors = []
+    for precision in precisions:
+        try:
+            return engines_for(bundle, precision).load(), precision
+        except DeviceError as error:
+            errors.append(error)
+    raise errors[0]
+
+
+def _open(
+    bundle: Bundle, device: str, precision: str | None, threads: int, may_build: bool
+) -> tuple[Backend, str]:
+    chosen = precision or PRECISIONS_OF[device][0]
+    if device == "cpu":
+        return CpuBackend(
+            bundle.graphs("int8-cpu" if chosen == "int8" else chosen), threads
+        ), chosen
+    # The GPU modules are imported only once what they need is known to be there.
+    executor: Executor
+    if device == "cuda":
+        gpu = require_cuda()
+        from cwatr.runtime.engines.gpu.ort_cuda import OrtCudaExecutor
+        from cwatr.runtime.engines.gpu.verify import verify_once
+
+        executor = ort = OrtCudaExecutor(bundle, chosen)
+        verify_once(bundle, executor, chosen, f"{gpu}, {ort.version}")
+    elif may_build:
+        executor, chosen = built_engines(bundle, precision)
+    else:
+        executor, chosen = _cached_engines(bundle, [precision] if precision else PRECISIONS)
     from cwatr.runtime.engines.gpu.backend import GpuBackend
 
-    return GpuBackend(bundle, engines.load_or_build() if may_build else engines.load())
+    return GpuBackend(bundle, executor), chosen

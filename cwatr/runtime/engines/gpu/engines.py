@@ -9,6 +9,7 @@ from tqdm import tqdm
 from cwatr.runtime.engines.gpu.requirements import BATCH_SIZES
 from cwatr.runtime.engines.gpu.trt_builder import build_engine
 from cwatr.runtime.engines.gpu.trt_executor import TensorRtExecutor
+from cwatr.runtime.engines.gpu.trt_log import LOGGER
 from cwatr.runtime.engines.gpu.verify import verify
 from cwatr.runtime.errors import DeviceError, ModelError
 from cwatr.runtime.store.bundle import GRAPHS, Bundle
@@ -80,15 +81,23 @@ class Engines:
 
     def _build(self, batch_sizes: Sequence[int]) -> None:
         def engines() -> Iterator[tuple[str, bytes]]:
-            progress = tqdm(self._bundle.graphs(self._precision).items(), unit="engine")
-            for graph, file in progress:
+            LOGGER.warnings.clear()
+            progress = tqdm(GRAPHS, unit="engine")
+            for graph in progress:
                 progress.set_description(graph)
-                engine = build_engine(self._bundle, graph, file, batch_sizes, self._timing_cache)
+                engine = build_engine(
+                    self._bundle, graph, self._precision, batch_sizes, self._timing_cache
+                )
                 yield f"{graph}.engine", engine
+            yield "warnings.txt", "".join(f"{line}\n" for line in LOGGER.warnings).encode()
 
         def check(staged: Path) -> None:
             worst = max(verify(self._bundle, self._open(staged), self._precision).values())
             print(f"cwatr: the engines differ from the CPU by {worst:.2g}", file=sys.stderr)
 
         description = {"key": self._key, "batch_sizes": list(batch_sizes)}
-        write_folder(self.folder, ENGINES, description, engines(), check)
+        try:
+            write_folder(self.folder, ENGINES, description, engines(), check)
+        except DeviceError as error:
+            warned = "".join(f"\nTensorRT warned: {line}" for line in LOGGER.warnings)
+            raise type(error)(f"{error}{warned}") from error

@@ -21,6 +21,7 @@ class OrtCudaExecutor:
         self._ort = onnxruntime()
         if hasattr(self._ort, "preload_dlls"):  # from 1.21: finds CUDA and cuDNN in pip's folders
             self._ort.preload_dlls()
+        self.version = f"ONNX Runtime {self._ort.__version__}"
         self.stream = Stream()
         self._sessions: dict[tuple[str, int, int], Any] = {}
         self._session("attributes", 1, 1)  # so that a missing library shows at once

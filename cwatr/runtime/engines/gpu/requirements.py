@@ -2,23 +2,21 @@
 
 import importlib
 import re
-from pathlib import Path
 
-from cwatr.runtime.engines.sessions import onnxruntime
+from cwatr.runtime.engines.sessions import TEGRA_RELEASE, onnxruntime
 from cwatr.runtime.errors import DeviceError
 
 BATCH_SIZES = (1, 8, 32)
 CUDA_PROVIDER = "CUDAExecutionProvider"
 CUDA_REMEDY = (
     "onnxruntime-gpu needs cuDNN 9 and CUDA 13 (CUDA 12 up to its version 1.26), "
-    "which cwatr's [gpu] extra installs"
+    "which cwatr's [gpu] and [gpu-cu12] extras install"
 )
 ONE_ONNXRUNTIME = (
     "run `pip uninstall onnxruntime onnxruntime-gpu`, then install cwatr with one of its "
     "[cpu] and [gpu] extras"
 )
 _JETPACK = {35: "5, too old: install 6.1 or later", 36: "6", 38: "7", 39: "7"}
-TEGRA_RELEASE = Path("/etc/nv_tegra_release")
 
 
 def installed(package: str) -> str | None:
@@ -62,7 +60,7 @@ def require_gpu() -> str:
     except RuntimeError as error:  # ours, or the bindings' own when a library is absent
         raise DeviceError(
             f"no usable NVIDIA GPU ({error}): check the driver and CUDA_VISIBLE_DEVICES; "
-            "a driver for CUDA 12, as on JetPack 6, needs `pip install 'cuda-bindings<13'`"
+            "a driver for CUDA 12 needs cwatr's [gpu-cu12] or [tensorrt-cu12] extra"
         ) from error
 
 

@@ -12,17 +12,17 @@ from cwatr.runtime.store.files import write_atomically
 
 
 def build_engine(
-    bundle: Bundle, graph: str, file: Path, batch_sizes: Sequence[int], timing_cache: Path
+    bundle: Bundle, graph: str, precision: str, batch_sizes: Sequence[int], timing_cache: Path
 ) -> bytes:
     """Profile i serves `batch_sizes[i]` pictures, with any number of beams."""
-    builder = trt.Builder(LOGGER)
+    builder, file = trt.Builder(LOGGER), bundle.graphs(precision)[graph]
     flag = 1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED)  # its value changed in 11
     network = builder.create_network(flag)
     parser = trt.OnnxParser(network, LOGGER)
     succeeded(parser.parse_from_file(str(file)), f"parse {file.name}")
 
     config = builder.create_builder_config()
-    if hasattr(trt.BuilderFlag, "TF32"):  # what a graph keeps in FP32 needs all its bits
+    if precision == "fp32" and hasattr(trt.BuilderFlag, "TF32"):
         config.clear_flag(trt.BuilderFlag.TF32)
     for batch in batch_sizes:
         profile = builder.create_optimization_profile()

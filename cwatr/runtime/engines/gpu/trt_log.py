@@ -14,10 +14,13 @@ class _Logger(trt.ILogger):
     def __init__(self) -> None:
         trt.ILogger.__init__(self)
         self.errors: deque[str] = deque(maxlen=4)
+        self.warnings: deque[str] = deque(maxlen=20)  # often the only sign of a bad cast
 
     def log(self, severity: trt.ILogger.Severity, msg: str) -> None:
         if int(severity) <= int(trt.ILogger.Severity.ERROR):
             self.errors.append(msg)
+        elif severity == trt.ILogger.Severity.WARNING and msg not in self.warnings:
+            self.warnings.append(msg)
 
 
 LOGGER = _Logger()  # TensorRT keeps the first logger that it meets for the whole process

@@ -1,6 +1,7 @@
 """Compare what a GPU computes with ONNX Runtime on the CPU, graph by graph."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 
@@ -9,21 +10,41 @@ from cwatr.runtime.engines.backend import NEXT
 from cwatr.runtime.engines.cores import default_threads
 from cwatr.runtime.engines.cpu import CpuBackend
 from cwatr.runtime.engines.gpu.backend import Executor
-from cwatr.runtime.engines.gpu.cuda import Arena
+from cwatr.runtime.engines.gpu.cuda import Arena, Replayed
+from cwatr.runtime.engines.sessions import NumpySession
 from cwatr.runtime.engines.traces import Call, difference, record
-from cwatr.runtime.errors import DeviceError
+from cwatr.runtime.errors import DeviceError, InaccurateError
 from cwatr.runtime.pictures.reading import probe_pictures
 from cwatr.runtime.store.bundle import GRAPHS, Bundle
+from cwatr.runtime.store.cache import cache_folder
+from cwatr.runtime.store.files import digest
 
 # In INT8 a last-bit difference moves a value by a whole step, and the layers compound that.
 TOLERANCES = {"fp32": 0.01, "mixed": 0.1, "fp16": 0.1, "int8": 0.35}
 _PICTURES = 3
 
 
-def verify(bundle: Bundle, executor: Executor, precision: str) -> dict[str, float]:
-    """Each graph's worst error over all batch sizes. Raises if one is too large."""
+def verify_once(bundle: Bundle, executor: Executor, precision: str, platform: str) -> None:
+    """At batch size 1, unless the cache says that this `platform` has passed."""
+    passed = (
+        cache_folder() / "verified" / digest([bundle.manifest["checksum"], precision, platform])
+    )
+    if not passed.exists():
+        verify(bundle, executor, precision, [1])
+        with suppress(OSError):  # a read-only cache only costs the time again
+            passed.parent.mkdir(parents=True, exist_ok=True)
+            passed.touch()
+
+
+def verify(
+    bundle: Bundle, executor: Executor, precision: str, batch_sizes: Sequence[int] = ()
+) -> dict[str, float]:
+    """Each graph's worst error, by default over all batch sizes. Raises if one is too large."""
     files = bundle.graphs("int8" if precision == "int8" else "fp32")
-    cpu = CpuBackend(files, default_threads())
+    try:
+        cpu = CpuBackend(files, default_threads())
+    except DeviceError:  # TensorRT itself needs no ONNX Runtime
+        cpu = CpuBackend(files, 1, NumpySession)
     traces = [record(bundle, cpu, pixels) for pixels in probe_pictures(_PICTURES, bundle.side)]
     # Rows of a batch share their position, so all take the latest step that each has reached.
     shortest = min(map(len, traces))
@@ -31,10 +52,13 @@ def verify(bundle: Bundle, executor: Executor, precision: str) -> dict[str, floa
     errors = {}
     for graph in GRAPHS:
         examples = [each[graph] for each in calls]
-        error = max(_error(bundle, executor, examples, batch) for batch in executor.batch_sizes)
+        error = max(
+            _error(bundle, executor, examples, batch)
+            for batch in batch_sizes or executor.batch_sizes
+        )
         if error > TOLERANCES[precision]:
             remedy = "mixed or fp32" if precision != "fp32" else "fp32 on another device"
-            raise DeviceError(
+            raise InaccurateError(
                 f"the {graph} graph in {precision} differs from the CPU's result by {error:.2g} "
                 f"(at most {TOLERANCES[precision]}): use the precision {remedy}"
             )
@@ -48,9 +72,10 @@ def _error(bundle: Bundle, executor: Executor, examples: Sequence[Call], batch: 
         Arena(stream, bundle.layout(graph, side, batch, DEFAULT_BEAMS), pinned=True)
         for side in ("inputs", "outputs")
     )
-    launch = executor.bind(graph, batch, DEFAULT_BEAMS, inputs.addresses | outputs.addresses)
+    bound = executor.bind(graph, batch, DEFAULT_BEAMS, inputs.addresses | outputs.addresses)
+    launch = Replayed(graph, stream, [bound])
     errors = []
-    for shift in (0, 1):  # the second launch is the replayed one, on other inputs
+    for shift in (0, 1):  # the second time on other inputs than were captured
         rows = [examples[(row + shift) % len(examples)] for row in range(batch)]
         for name, host in inputs.host.items():
             host[:] = np.concatenate([row.inputs[name] for row in rows[: len(host)]])
