@@ -3,6 +3,7 @@
 import functools
 import gc
 import importlib
+import json
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
@@ -12,6 +13,7 @@ import pytest
 from PIL import Image
 
 from cwatr import Captioner, DeviceError, PictureError
+from cwatr.bench import selftest
 from cwatr.runtime.engines import sessions
 from cwatr.runtime.engines.gpu import requirements
 from cwatr.runtime.pictures.blank import block_means
@@ -331,3 +333,39 @@ def test_threads_share_one_set_of_graphs_and_keep_their_results_apart(gpu):
     with ThreadPoolExecutor(4) as threads:
         assert_alike(threads.map(captioner.caption, pictures), expected)
     assert len(gpu.cuda.graphs) == 4  # perception, prefill, and the step's two turns
+
+
+def test_the_self_test_passes_a_sound_gpu_and_names_each_fault(gpu, monkeypatch):
+    monkeypatch.setattr(selftest, "SECONDS", 0)
+    monkeypatch.setattr(selftest, "_BATCH", 8)
+    expected = selftest.check(gpu.model, "cpu:fp32", None)["captions"]
+    sound = selftest.check(gpu.model, "cuda:fp32", expected)
+    assert (sound["faults"], sound["agreement"], sound["growth_mb"]["GPU"]) == ([], 1, 0)
+    assert len(sound["graph_errors"]) == 5
+
+    def spoil(outputs, is_replayed):
+        if "attribute_scores" in outputs:
+            gpu.cuda.cudaMalloc(1_000_000)
+            outputs["attribute_scores"] /= 2
+
+    gpu.ort.tamper = spoil
+    monkeypatch.setattr(selftest, "MOST_GROWTH_MB", 10)
+    faults = " ".join(selftest.check(gpu.model, "cuda:fp32", ["other words"] * 8)["faults"])
+    for fault in ("attributes graph in fp32 differs", "0% of their words", "GPU memory grew by 16"):
+        assert fault in faults
+    gpu.ort.tamper = lambda outputs, _: "log_probs" in outputs and outputs["log_probs"].fill(np.nan)
+    assert "NaN" in selftest.check(gpu.model, "cuda:fp32", expected)["faults"][0]
+
+
+def test_a_backend_that_crashes_hides_no_other(cli, tmp_path, monkeypatch):
+    crash = "sys.stdin = io.StringIO(t := input()); 'int8' in t and sys.exit('bang'); s.SECONDS = 0"
+    prelude = f"import io; import cwatr.bench.selftest as s; {crash}; main()"
+    monkeypatch.setattr(selftest, "_CHILD", selftest._CHILD.replace("main()", prelude))
+    options = ("--model", RELEASED / "bundle", "--out", tmp_path / "report.json")
+    status, out, _ = cli("doctor", "--test", *options, "--backends", "cpu:int8", "tensorrt:int8")
+    report = json.loads((tmp_path / "report.json").read_text())
+    reference, crashed, last = report["tests"]
+    assert (status, out.count("FAILED"), last["backend"]) == (1, 2, "tensorrt:int8")
+    assert (reference["faults"], crashed["log"]) == ([], ["bang"])
+    assert reference["batch_1_ms"] > 0
+    assert cli("doctor", "--test", *options, "--backends", "cuda")[0] == 2

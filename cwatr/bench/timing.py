@@ -8,9 +8,11 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cwatr.robotics import Stream, Update
 from cwatr.runtime.captioner import Captioner, pipeline_of
@@ -33,6 +35,11 @@ try:  # getrusage would report the parent's peak
 except OSError:
     pass
 """
+
+
+def camera_frames(paths: Sequence[str | Path]) -> list[NDArray[np.uint8]]:
+    """Decoded, at 640x480."""
+    return [np.asarray(read_upright(path)[0].resize((640, 480))) for path in paths]
 
 
 def summary(samples: Sequence[float]) -> dict[str, Any]:

@@ -5,13 +5,12 @@ import json
 import math
 from pathlib import Path
 
+from cwatr.bench import PHOTOS
 from cwatr.cli.options import add_options, add_references, options_of, references_of
 from cwatr.runtime.errors import PictureError, UsageError
 from cwatr.runtime.options import Options, check_count
 from cwatr.runtime.pictures.folders import expand
 from cwatr.runtime.store.files import write_atomically
-
-PHOTOS = Path(__file__).parents[1] / "bench" / "photos"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -146,7 +146,7 @@ class Plan:
 
 class GpuBackend:
     def __init__(self, bundle: Bundle, executor: Executor) -> None:
-        self._bundle, self._executor = bundle, executor
+        self._bundle, self.executor = bundle, executor
         self.batch_size = executor.batch_sizes[-1]
         self._plans: dict[tuple[int, int], Plan] = {}
         self._lock = threading.Lock()  # a plan's buffers serve one run at a time
@@ -172,13 +172,13 @@ class GpuBackend:
         timer: StageTimer = untimed,
         given: Tensors = NO_NAMES,
     ) -> Iterator[Plan]:
-        bucket = next(size for size in self._executor.batch_sizes if size >= len(pixels))
+        bucket = next(size for size in self.executor.batch_sizes if size >= len(pixels))
         with self._lock:
             if (bucket, beams) not in self._plans:
-                self._plans[bucket, beams] = Plan(self._bundle, self._executor, bucket, beams)
+                self._plans[bucket, beams] = Plan(self._bundle, self.executor, bucket, beams)
             plan = self._plans[bucket, beams]
             try:
                 plan.start(pixels, timer, given)
                 yield plan
             finally:
-                self._executor.stream.synchronize()  # no copy may still read the pinned memory
+                self.executor.stream.synchronize()  # no copy may still read the pinned memory
