@@ -412,6 +412,54 @@ def test_a_jpeg_that_lacks_scan_lines_is_an_error(cup, options, share, ending):
         read_frame(data[: int(share * len(data))] + ending, 8)
 
 
+def as_tiff(pixels, **options):
+    tifffile.imwrite(file := io.BytesIO(), pixels, photometric="rgb", **options)
+    return file.getvalue()
+
+
+PLAIN = {
+    **{x: lambda a, x=x: encoded(Image.fromarray(a), x) for x in ("BMP", "PPM", "TIFF")},
+    "deep TIFF": lambda a: as_tiff(a.astype("u2") * 257),
+    "planar TIFF": lambda a: as_tiff(np.moveaxis(a, 2, 0), planarconfig="separate"),
+}
+COMPRESSED = {
+    **{x: lambda a, x=x: encoded(Image.fromarray(a), x) for x in ("WEBP", "PNG")},
+    "GIF": lambda a: encoded(Image.fromarray(a).convert("L"), "GIF"),
+    "AVIF": lambda a: encoded(Image.fromarray(a), "AVIF", speed=10),
+    "HEIF": lambda a: encoded(Image.fromarray(a), "HEIF", enc_params={"preset": "ultrafast"}),
+    "JPEG2000": lambda a: encoded(Image.fromarray(a), "JPEG2000", quality_layers=[10]),
+    "lossless WebP": lambda a: encoded(Image.fromarray(a), "WEBP", lossless=True, method=0),
+    "PackBits": lambda a: as_tiff(a, compression="packbits"),
+}
+
+
+@pytest.mark.parametrize("layout", [*PLAIN, *COMPRESSED])
+def test_a_file_that_was_cut_and_filled_with_zeros_is_an_error(photos, layout):
+    write = (PLAIN | COMPRESSED)[layout]
+    cat = np.asarray(Image.open(photos["cat"]).resize((240, 160)))
+    data = write(cat)
+    for share in (0.23, 0.5, 0.64, 0.87):  # none is just before the end of a row
+        with pytest.raises(PictureError, match="truncated"):
+            read_frame(data[: int(share * len(data))].ljust(len(data), b"\0"), 8)
+    assert read_frame(data + bytes(3000), 8).size == (240, 160)
+    boxed = Image.fromarray(np.pad(cat, ((40, 40), (0, 0), (0, 0))))
+    for whole in (boxed, boxed.rotate(1), boxed.rotate(-1)):
+        assert read_frame(write(np.asarray(whole)), 8).size == (240, 240)
+
+
+def test_zeros_in_metadata_and_in_a_plain_webp_are_no_damage(cup):
+    exif = Image.Exif()
+    exif[0x927C] = bytes(500)  # a maker's note
+    wide = Image.new("RGB", (1000, 1000))
+    wide.paste(Image.fromarray(cup))
+    for data in (
+        *(encoded(QUARTERS, x, exif=exif) for x in ("WEBP", "HEIF")),
+        encoded(wide, "WEBP", quality=75),
+    ):
+        assert data.endswith(bytes(64))
+        assert read_frame(data, 8).pixels[0, 0].any()
+
+
 @pytest.mark.parametrize("mode", ["RGBA", "LA", "P"])
 @pytest.mark.parametrize("ink", ["white", "black"])
 def test_a_shape_on_transparency_stands_out(mode, ink):

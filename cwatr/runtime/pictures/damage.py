@@ -74,9 +74,13 @@ def _without_segments(jpeg: bytes) -> bytes:
 
 def may_lack_scans(image: Image.Image, stream: IO[bytes]) -> bool:
     """libjpeg fills with grey what an early end marker leaves out, and takes zeros for pixels."""
-    stream.seek(-len(_ZEROS), io.SEEK_END)
     corner = image.getpixel((image.width - 1, image.height - 1))
-    return stream.read() == _ZEROS or corner in (128, (128, 128, 128))
+    return ends_in_zeros(stream) or corner in (128, (128, 128, 128))
+
+
+def ends_in_zeros(stream: IO[bytes]) -> bool:
+    stream.seek(max(0, stream.seek(0, io.SEEK_END) - len(_ZEROS)))
+    return stream.read() == _ZEROS
 
 
 def check_scans(jpeg: bytes) -> None:

@@ -18,14 +18,21 @@ _PREMULTIPLIED, _STRAIGHT = 1, 2
 _MOST_CHANNELS = 8
 
 
-def deep_tiff(stream: IO[bytes]) -> Image.Image | None:
-    """None unless this is a grey or RGB TIFF of more than 8 bits."""
+def tiff_tags(stream: IO[bytes]) -> TiffImagePlugin.ImageFileDirectory_v2 | None:
+    """Of the first page. None unless this is a TIFF."""
     head = stream.read(16)
     if head[:4] not in TiffImagePlugin.PREFIXES:
         return None
     tags = TiffImagePlugin.ImageFileDirectory_v2(head if head[2] == 43 else head[:8])  # BigTIFF
     stream.seek(tags.next)
     tags.load(stream)
+    return tags
+
+
+def deep_tiff(stream: IO[bytes]) -> Image.Image | None:
+    """None unless this is a grey or RGB TIFF of more than 8 bits."""
+    if (tags := tiff_tags(stream)) is None:
+        return None
     kind, bits = tags.get(_Tag.PhotometricInterpretation), max(tags.get(_Tag.BitsPerSample, (1,)))
     if bits <= 8 or kind not in (_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB):
         return None
@@ -68,17 +75,23 @@ def deep_colour(image: ImageFile.ImageFile, stream: IO[bytes]) -> Image.Image | 
         return _image(values, image.info, premultiplied=heif.premultiplied_alpha)
     if image.format not in ("PNG", "PPM", "JPEG2000") or image.mode not in ("RGB", "RGBA"):
         return None
-    codec, _, offset, arguments = image.tile[0]
     if image.format == "PNG" and would_be_cut(image):
         values = _decoded("png", without_metadata(read_all(stream)))
-    elif codec == "ppm" and isinstance(arguments, tuple) and arguments[-1] > 255:
-        count = image.width * image.height * 3
+    elif is_deep_ppm(image):
+        count, offset = image.width * image.height * 3, image.tile[0].offset
         values = np.frombuffer(read_all(stream), ">u2", count, offset).reshape(image.height, -1, 3)
     elif image.format == "JPEG2000" and _jpeg2000_bits(data := read_all(stream)) > 8:
         values = _decoded("jpeg2k", data)
     else:
         return None
     return _image(values, image.info)
+
+
+def is_deep_ppm(image: ImageFile.ImageFile) -> bool:
+    """Whether this file, just opened, is a binary PPM with two bytes for each colour."""
+    codec, _, _, arguments = image.tile[0]
+    is_wide = codec == "ppm" and isinstance(arguments, tuple) and arguments[-1] > 255
+    return is_wide and image.mode == "RGB"
 
 
 def read_all(stream: IO[bytes]) -> bytes:

@@ -12,6 +12,7 @@ from pillow_heif import register_heif_opener
 from cwatr.runtime.pictures import damage, deep
 from cwatr.runtime.pictures.colour import CICP, cicp_in_header
 from cwatr.runtime.pictures.limits import RefusedError, check_size, load, own_pixel_limit
+from cwatr.runtime.pictures.zeros import check_zeros
 
 register_heif_opener(thumbnails=False)
 
@@ -54,16 +55,22 @@ def open_picture(picture: object) -> IO[bytes]:
 def read_file(picture: object, at_least: int | None) -> Sized:
     """A JPEG may shrink to `at_least` pixels a side."""
     with open_picture(picture) as stream:
-        try:
-            return _decode(stream, at_least)
-        except (RefusedError, MemoryError, Image.DecompressionBombError):
-            raise
-        except Exception:  # decoders raise many kinds on damaged files
-            with suppress(Exception):  # the first error names the cause
-                for repaired in damage.repairs(stream):
-                    with suppress(Exception):
-                        return _decode(io.BytesIO(repaired), at_least)
-            raise
+        image, size = _decode_or_repair(stream, at_least)
+        check_zeros(stream, image, lambda data: _decode_or_repair(io.BytesIO(data), at_least)[0])
+        return image, size
+
+
+def _decode_or_repair(stream: IO[bytes], at_least: int | None) -> Sized:
+    try:
+        return _decode(stream, at_least)
+    except (RefusedError, MemoryError, Image.DecompressionBombError):
+        raise
+    except Exception:  # decoders raise many kinds on damaged files
+        with suppress(Exception):  # the first error names the cause
+            for repaired in damage.repairs(stream):
+                with suppress(Exception):
+                    return _decode(io.BytesIO(repaired), at_least)
+        raise
 
 
 def _decode(stream: IO[bytes], at_least: int | None) -> Sized:
