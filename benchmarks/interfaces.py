@@ -1,6 +1,6 @@
 """Time what users call, on small and large inputs. Run it on an otherwise idle Linux machine.
 
-python benchmarks/interfaces.py {inputs,batch,million,stream}... --pictures FOLDER
+python benchmarks/interfaces.py {photos,inputs,batch,million,stream}... --pictures FOLDER
 """
 
 import argparse
@@ -28,6 +28,8 @@ from cwatr.robotics import Stream
 from cwatr.runtime.pictures.folders import expand
 from cwatr.runtime.pictures.reading import read_frame
 
+HEIC = {"quality": 50, "enc_params": {"preset": "ultrafast"}, "tile_size": 512}
+
 
 def milliseconds(call):
     start = time.perf_counter()
@@ -49,13 +51,40 @@ def cwatr(*arguments):
     return output, time.perf_counter() - start, round(peak / 1e6)
 
 
-def inputs(paths, scratch):
-    """One photograph at each size, with a sensor's grain so that it compresses as a real one."""
-    captioner, photo = Captioner.load(device="cpu"), Image.open(paths[0]).convert("RGB")
+def sized(photo, width, height):
+    """With a sensor's grain, so that it compresses as a real photograph of that size."""
+    grain = np.random.default_rng(0).integers(-4, 5, (height, width, 1), np.int16)
+    return (np.asarray(photo.resize((width, height))) + grain).clip(0, 255).astype(np.uint8)
 
-    def sized(width, height):
-        grain = np.random.default_rng(0).integers(-4, 5, (height, width, 1), np.int16)
-        return (np.asarray(photo.resize((width, height))) + grain).clip(0, 255).astype(np.uint8)
+
+def photos(paths, scratch):
+    """12 megapixels against VGA. Many cameras write restart markers, and phones write tiles."""
+    captioner, photo = Captioner.load(device="cpu"), Image.open(paths[0]).convert("RGB")
+    Image.fromarray(sized(photo, 640, 480)).save(scratch / "VGA.jpg", quality=90)
+    large = Image.fromarray(sized(photo, 4000, 3000))
+    layouts = {
+        "12 MP.jpg": {"quality": 90},
+        "12 MP with restart markers.jpg": {"quality": 90, "restart_marker_rows": 1},
+        "12 MP progressive.jpg": {"quality": 90, "progressive": True},
+        "12 MP.heic": HEIC,
+    }
+    for name, options in layouts.items():
+        large.save(scratch / name, **options)
+    files = [scratch / name for name in ("VGA.jpg", *layouts)]
+    rounds = [[milliseconds(partial(captioner.caption, x)) for x in files] for _ in range(15)]
+    yield "File", "MB", "Median (ms)", "Against VGA"
+    for file, median in zip(files, medians := np.median(rounds, axis=0), strict=True):
+        yield (
+            file.name,
+            round(file.stat().st_size / 1e6, 2),
+            round(median),
+            round(median / medians[0], 2),
+        )
+
+
+def inputs(paths, scratch):
+    """One photograph at each size."""
+    captioner, photo = Captioner.load(device="cpu"), Image.open(paths[0]).convert("RGB")
 
     def streamed(frame, **layout):
         live.submit(frame, **layout)
@@ -64,15 +93,14 @@ def inputs(paths, scratch):
     calls, live = {}, Stream(captioner, steady=False)
     sizes = {"96x72": (96, 72), "640x480": (640, 480), "12 MP": (4000, 3000), "48 MP": (8000, 6000)}
     for name, size in sizes.items():
-        image = Image.fromarray(sized(*size))
-        quick = {"jpg": {"quality": 90}, "png": {"compress_level": 1}}
-        quick["heic"] = {"quality": 50, "enc_params": {"preset": "ultrafast"}, "tile_size": 512}
+        image = Image.fromarray(sized(photo, *size))
+        quick = {"jpg": {"quality": 90}, "png": {"compress_level": 1}, "heic": HEIC}
         for suffix in quick if "MP" in name else ["jpg"]:
             image.save(file := scratch / f"{name}.{suffix}", **quick[suffix])
             calls[f"{name} {suffix}, {file.stat().st_size / 1e6:.2f} MB"] = partial(
                 captioner.caption, file
             )
-    frame, usual = sized(1920, 1080), scratch / "640x480.jpg"
+    frame, usual = sized(photo, 1920, 1080), scratch / "640x480.jpg"
     calls["1080p RGB array"] = partial(captioner.caption, frame)
     calls["1080p BGR array, turned round"] = partial(captioner.caption, frame[..., ::-1])
     for encoding, raw in (("yuyv", frame[..., :2].copy()), ("bayer_rggb8", frame[..., 0].copy())):
@@ -158,7 +186,7 @@ def stream(paths, _, frames=10_000):
 
 
 def main():
-    tables = {table.__name__: table for table in (inputs, batch, million, stream)}
+    tables = {table.__name__: table for table in (photos, inputs, batch, million, stream)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("tables", nargs="+", choices=tables)
     parser.add_argument("--pictures", type=Path, required=True, help="200 or more")

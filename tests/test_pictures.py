@@ -2,17 +2,19 @@ import io
 import os
 import struct
 import zlib
+from unittest.mock import patch
 
 import imagecodecs
 import numpy as np
 import pillow_heif
 import pytest
 import tifffile
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image, ImageCms, ImageDraw, ImageFont, PngImagePlugin
 
 from cwatr import PictureError
+from cwatr.runtime.pictures import reduced
 from cwatr.runtime.pictures.blank import why_blank
 from cwatr.runtime.pictures.folders import expand
 from cwatr.runtime.pictures.reading import read_frame, read_upright
@@ -69,6 +71,51 @@ def test_exif_orientation_is_applied_once(format_, orientation):
 )
 def test_colour_modes(mode, format_):
     assert_quarters(encoded(QUARTERS.convert(mode), format_))
+
+
+@settings(max_examples=60)
+@given(
+    st.tuples(st.integers(64, 500), st.integers(64, 900)),
+    st.sampled_from(["RGB", "L", "CMYK"]),
+    st.integers(0, 2),
+    st.sampled_from(["restart_marker_rows", "restart_marker_blocks", "progressive"]),
+    st.integers(1, 5),
+    st.sampled_from([8, 30]),
+)
+def test_a_jpeg_decoded_in_bands_or_without_fine_scans_has_the_same_pixels(
+    cup, size, mode, subsampling, layout, value, at_least
+):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    picture = Image.fromarray(cup).resize(size).convert(mode)
+    data = encoded(picture, "JPEG", exif=exif, subsampling=subsampling, **{layout: value})
+    plain = read_upright(data, at_least)
+    with patch.multiple(reduced, _LEAST_PIXELS=0, usable_cores=lambda: 3):
+        quick = read_upright(data, at_least)
+        with pytest.raises(PictureError, match="truncated"):
+            read_upright(data[: len(data) * 9 // 10], at_least)
+    assert (quick[0].tobytes(), quick[1]) == (plain[0].tobytes(), size[::-1])
+
+
+def test_large_jpegs_take_the_quick_ways(cup, monkeypatch):
+    parts, decoded = [], reduced._decoded
+    monkeypatch.setattr(reduced, "_decoded", lambda *x: parts.append(len(x[0])) or decoded(*x))
+    monkeypatch.setattr(reduced, "usable_cores", lambda: 2)
+    picture = Image.fromarray(cup).resize((2000, 1600))
+    read_frame(data := encoded(picture, "JPEG", restart_marker_rows=1), 100)
+    assert (len(parts), max(parts) < 0.6 * len(data)) == (2, True)
+    read_frame(data := encoded(picture, "JPEG", quality=95, progressive=True), 100)
+    assert parts[2] < 0.8 * len(data)
+
+
+@pytest.mark.parametrize("orientation", [1, 6])
+def test_a_reduced_heic_is_upright_and_keeps_its_full_size(cup, orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    data = encoded(Image.fromarray(cup[:117, :157]), "HEIF", exif=exif.tobytes())
+    (small, size), (whole, full_size) = read_upright(data, 30), read_upright(data)
+    assert size == full_size == ((157, 117) if orientation == 1 else (117, 157))
+    np.testing.assert_allclose(np.asarray(small), np.asarray(whole.reduce(3)), atol=1)
 
 
 def test_reduced_jpeg_keeps_its_full_size():

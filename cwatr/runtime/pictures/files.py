@@ -12,6 +12,7 @@ from pillow_heif import register_heif_opener
 from cwatr.runtime.pictures import damage, deep
 from cwatr.runtime.pictures.colour import CICP, cicp_in_header
 from cwatr.runtime.pictures.limits import RefusedError, check_size, load, own_pixel_limit
+from cwatr.runtime.pictures.reduced import reduced_heif, reduced_jpeg
 from cwatr.runtime.pictures.zeros import check_zeros
 
 register_heif_opener(thumbnails=False)
@@ -53,7 +54,7 @@ def open_picture(picture: object) -> IO[bytes]:
 
 
 def read_file(picture: object, at_least: int | None) -> Sized:
-    """A JPEG may shrink to `at_least` pixels a side."""
+    """A JPEG or HEIC may shrink to `at_least` pixels a side."""
     with open_picture(picture) as stream:
         image, size = _decode_or_repair(stream, at_least)
         check_zeros(stream, image, lambda data: _decode_or_repair(io.BytesIO(data), at_least)[0])
@@ -85,8 +86,20 @@ def _decode(stream: IO[bytes], at_least: int | None) -> Sized:
         image.info[CICP] = cicp_in_header(stream.read(length))
     if whole := deep.deep_colour(image, stream):
         return whole, whole.size
-    reduced = at_least is not None and image.draft(None, (at_least, at_least)) is not None
+    if image.format in ("JPEG", "MPO"):
+        return _decode_jpeg(image, stream, at_least), size
+    if image.format == "HEIF" and at_least and (small := reduced_heif(image, stream, at_least)):
+        return small, size
     load(image)
-    if image.format in ("JPEG", "MPO") and damage.may_lack_scans(image, stream):
+    return image, image.size  # TIFF and HEIF turn as they load
+
+
+def _decode_jpeg(image: Image.Image, stream: IO[bytes], at_least: int | None) -> Image.Image:
+    if at_least:
+        size = image.size
+        image.draft(None, (at_least, at_least))
+        image = reduced_jpeg(image, stream, size) or image
+    load(image)
+    if damage.may_lack_scans(image, stream):
         damage.check_scans(deep.read_all(stream))
-    return image, size if reduced else image.size  # TIFF and HEIF turn as they load
+    return image
