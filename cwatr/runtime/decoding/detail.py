@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from cwatr.runtime.decoding.tables import Support
 from cwatr.runtime.engines.backend import Tensors
 from cwatr.runtime.text.english import GROUP_OF, SPELLINGS, attribute_of
 from cwatr.runtime.text.vocabulary import Vocabulary
@@ -20,13 +21,13 @@ class Detail:
         self._ranges = {name: np.array(level)[of_each].T for name, level in tuning.details.items()}
         # [attribute words, outputs]. "wearing red" supports nothing: as no colour may stand before
         # a person, the bonus would go to some other noun.
-        self._attributes = names == np.array(vocabulary.attributes, str)
+        self._attributes = Support(names == np.array(vocabulary.attributes, str))
         supporting = [
             (i, name) for i, x in enumerate(vocabulary.keywords) if (name := attribute_of(x))
         ]
         supporting = [(i, name) for i, name in supporting if GROUP_OF[name] != "colour"]
-        self._keyword_columns = [column for column, _ in supporting]
-        self._keywords = names == np.array([name for _, name in supporting], str)
+        self._keyword_columns = np.array([column for column, _ in supporting], int)
+        self._keywords = Support(names == np.array([name for _, name in supporting], str))
 
     def bias(self, perception: Tensors, count: int, detail: str) -> NDArray[np.float32]:
         """[count, words]"""
@@ -35,11 +36,11 @@ class Detail:
             max=1
         )
         attributes = (perception["attribute_scores"][:count, :objects] * sure).max(axis=1)
-        support = (attributes[:, None] * self._attributes).max(axis=2, initial=0)
-        if self._keyword_columns:
+        support = self._attributes.best(attributes)
+        if self._keyword_columns.size:
             keywords = perception["keyword_scores"][:count, self._keyword_columns]
             keywords = keywords / tuning.detail_keyword_score
-            support = np.maximum(support, (keywords[:, None] * self._keywords).max(axis=2))
+            support = np.maximum(support, self._keywords.best(keywords))
         least, most = self._ranges[detail]
         bias = np.zeros((count, self._size), np.float32)
         bias[:, self._tokens] = least + (most - least) * support.clip(max=1)

@@ -51,7 +51,7 @@ class Search:
         filters, required = self._filters(rules, shape, bias)
         steps = self._steps(rules)
         finished = _Finished(shape, steps, rules.n_best)
-        history = np.full((*shape, steps + 1), START)
+        history = np.full((steps + 1, *shape), START)
         totals = np.full(shape, -np.inf, np.float32)
         totals[:, 0] = 0  # the beams start alike, so one speaks for all
         inputs: dict[str, NDArray[Any]] = {
@@ -60,12 +60,12 @@ class Search:
             "forced": np.full(shape, END, np.int64),
             "logit_bias": bias,
         }
-        for length in range(1, steps + 1):
-            inputs["position"] = np.array([length - 1], np.int64)
+        for length, position in enumerate(np.arange(steps, dtype=np.int64)[:, None], start=1):
+            inputs["position"] = position
             if required:
                 inputs["forced"] = required.forced()
             log_probs, tokens = run.step(inputs)
-            scores, said = totals[..., None] + log_probs, history[..., :length]
+            scores, said = totals[..., None] + log_probs, history[:length].transpose(1, 2, 0)
             for rule in filters:
                 rule.apply(said, tokens, scores)
             ends = tokens == END
@@ -82,8 +82,8 @@ class Search:
                 rule.advance(kept)
             inputs = {"tokens": tokens.take(kept), "parents": chosen // width}
             totals = scores.take(kept)
-            history = history.reshape(-1, steps + 1).take(kept // width, axis=0)
-            history[..., length] = inputs["tokens"]
+            history = history.reshape(steps + 1, -1).take(kept // width, axis=1)
+            history[length] = inputs["tokens"]
             # A picture is done when no open beam is, so far, better than the captions it will give.
             best_open = totals.max(axis=1) if required else totals[:, 0]
             done = best_open / length <= finished.worst_kept
@@ -143,14 +143,16 @@ class _Finished:
     def add(self, history: Tokens, totals: Scores) -> None:
         length = history.shape[-1]
         self._means[:, length - 1], self._histories[length - 1] = totals / length, history
-        self.worst_kept = np.sort(self._means[:, :length].reshape(len(totals), -1))[
-            :, -self._n_best
-        ]
+        means = self._means[:, :length].reshape(len(totals), -1)
+        is_best = self._n_best == 1
+        self.worst_kept = (
+            np.maximum.reduce(means, 1) if is_best else np.sort(means)[:, -self._n_best]
+        )
 
     def best(self, picture: int, filters: Sequence[Filter]) -> list[Hypothesis]:
         means, found = self._means[picture], dict[tuple[int, ...], Hypothesis]()
         steps, beams = means.shape
-        for index in np.argsort(-means.ravel(), kind="stable").tolist():
+        for index in (-means.ravel()).argsort(kind="stable").tolist():
             step, beam = divmod(index, beams)
             mean = float(means[step, beam])
             if len(found) == self._n_best or mean <= _BANNED / steps / 2:

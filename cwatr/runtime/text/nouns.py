@@ -1,12 +1,14 @@
 """Find the nouns of a caption, and the classes of box that they name."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache, partial
 
 from cwatr.runtime.text import english
 from cwatr.runtime.text.english import split_words
 from cwatr.runtime.text.inflection import plurals_of, singular_of
 
 _ONE = ("a", "an", "one", "this")
+_REMEMBERED = 10_000  # words
 
 
 class Nouns:
@@ -24,9 +26,11 @@ class Nouns:
         self.known = {*known_words, *self.class_of}
         self.compounds = {name for name in (*self.class_of, *english.COMPOUND_NOUNS) if " " in name}
         self._longest = max(name.count(" ") + 1 for name in self.compounds)
+        self._openers = {name.partition(" ")[0] for name in self.compounds}
+        self._singular_of = lru_cache(_REMEMBERED)(partial(singular_of, known=self.known))
 
     def singular(self, word: str) -> str:
-        return word if word in english.ONLY_PLURAL else singular_of(word, self.known)
+        return word if word in english.ONLY_PLURAL else self._singular_of(word)
 
     def is_plural(self, phrase: Sequence[str]) -> bool:
         """Of a noun phrase with its determiner: "two wine glasses", "three sheep", "the men"."""
@@ -41,9 +45,10 @@ class Nouns:
         start = 0
         while start < len(words):
             name, end = self.singular(words[start]), start + 1
-            for last in range(start + 1, min(start + self._longest, len(words))):
+            longest = self._longest if words[start].partition(" ")[0] in self._openers else 1
+            for last in range(start + 1, min(start + longest, len(words))):
                 # "glasses" alone is no glass, but "wine glasses" are.
-                for noun in (words[last], singular_of(words[last], self.known)):
+                for noun in (words[last], self._singular_of(words[last])):
                     if (joined := " ".join([*words[start:last], noun])) in self.compounds:
                         name, end = joined, last + 1
             yield name, start, end

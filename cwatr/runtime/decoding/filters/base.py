@@ -21,9 +21,10 @@ class Hypothesis:
 
 def occurs(candidates: NDArray[Any], history: NDArray[Any]) -> NDArray[np.bool_]:
     """Whether each candidate is in its beam's history."""
-    # With time as the outer axis, NumPy reduces whole blocks and not many short rows.
-    steps = np.ascontiguousarray(history.transpose(2, 0, 1))[..., None]
-    found: NDArray[np.bool_] = np.logical_or.reduce(steps == candidates)
+    # The search stores time as the outer axis, so NumPy reduces whole blocks and not many short rows.
+    found: NDArray[np.bool_] = np.logical_or.reduce(
+        history.transpose(2, 0, 1)[..., None] == candidates
+    )
     return found
 
 
