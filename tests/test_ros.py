@@ -1,30 +1,102 @@
 """The ROS 2 node. The marked test needs real rclpy, which `make test-ros` installs."""
 
-import json
+import ast
+import io
 import sys
 from pathlib import Path
 from types import SimpleNamespace as Message
 
+import numpy as np
 import pytest
+from PIL import Image
 
-from cwatr import DetectedObject, Result
-from cwatr.cli.bench import PHOTOS
-from cwatr.robotics.ros_messages import detections
+from cwatr import DetectedObject, PictureError, Result, UsageError
+from cwatr.robotics.ros.images import read_image
+from cwatr.robotics.ros.messages import detections
+from cwatr.robotics.ros.parameters import PARAMETERS, checked, controls_of
 from tests.isolated import isolated
+
+ROOT = Path(__file__).parents[1]
+RAMP = np.tile(np.arange(0, 256, 4), (48, 1))
 
 
 @pytest.mark.ros
-@pytest.mark.parametrize("compressed", [False, True])
-def test_the_node_between_two_processes(bundle, compressed, tmp_path):
-    camera = Path(__file__).parent / "programs" / "ros_camera.py"
+def test_the_node_between_two_processes(bundle, tmp_path):
+    checks = ["--noconftest", "-q", "-x", ROOT / "tests/programs/ros_checks.py"]
     local = {"ROS_AUTOMATIC_DISCOVERY_RANGE": "LOCALHOST", "ROS_LOG_DIR": str(tmp_path)}
-    out = isolated(sys.executable, camera, PHOTOS / "cat.jpg", bundle.folder, compressed, **local)
-    seen = json.loads(out.splitlines()[-1])
-    assert seen["caption"]["header"] == {"stamp": {"sec": 12, "nanosec": 34}, "frame_id": "front"}
-    assert "cat" in seen["caption"]["text"].split()
-    assert "blue" not in seen["caption"]["objects"][0]["attributes"]  # as BGR read as RGB would be
-    assert any(("not a picture" if compressed else "32FC1") in text for text in seen["statuses"])
-    assert seen["exit"] == 0
+    out = isolated(sys.executable, "-m", "pytest", *checks, CWATR_MODEL=str(bundle.folder), **local)
+    assert " passed" in out
+
+
+def raw(values, encoding):
+    height, width = values.shape
+    layout = {"width": width, "height": height, "step": values.strides[0], "is_bigendian": 0}
+    return Message(encoding=encoding, data=values.tobytes(), **layout)
+
+
+def compressed(values, format, header=b""):
+    Image.fromarray(values).save(png := io.BytesIO(), "PNG")
+    return Message(format=format, data=header + png.getvalue())
+
+
+def pixels_of(message, encoding="", bits=0):
+    return np.asarray(read_image(message, encoding, bits, 1000)[0])
+
+
+@pytest.mark.parametrize(
+    ("format", "in_file"),
+    [
+        ("png", [255, 0, 0]),
+        ("", [255, 0, 0]),
+        ("rgb8; png compressed bgr8", [255, 0, 0]),
+        ("bgr8; png compressed bgr8", [255, 0, 0]),
+        ("rgb8; png compressed rgb8", [0, 0, 255]),
+        ("bayer_rggb8; png compressed ", [[255, 0], [0, 0]]),
+        ("bayer_bggr8; png compressed ", [[0, 0], [0, 255]]),
+    ],
+)
+def test_red_is_red_in_each_compressed_format(format, in_file):
+    values = np.tile(np.uint8(in_file), (4, 4) if "bayer" in format else (8, 8, 1))
+    assert (pixels_of(compressed(values, format)) == [255, 0, 0]).all()
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        raw(np.uint16(RAMP * 16), "16UC1"),
+        raw(np.float32(RAMP / 256), "32FC1"),
+        compressed(np.uint16(RAMP * 16), "16UC1; png compressed "),
+        compressed(np.uint16(RAMP * 16), "16UC1; compressedDepth png", bytes(12)),
+        compressed(np.uint16(RAMP * 16), "32FC1; compressedDepth", bytes(12)),
+    ],
+)
+def test_depth_is_refused_unless_it_is_said_to_be_a_picture(message):
+    with pytest.raises(PictureError, match="depth image"):
+        pixels_of(message)
+    for bits in (0, 12):
+        assert np.abs(pixels_of(message, "mono16", bits)[..., 0] - RAMP).max() <= 1
+
+
+@pytest.mark.parametrize(("change", "encoding"), [({"height": 99}, "mono16"), ({}, "rgba8")])
+def test_floats_that_do_not_fit(change, encoding):
+    with pytest.raises(PictureError, match="32FC1"):
+        pixels_of(Message(**vars(raw(np.float32(RAMP), "32FC1")) | change), encoding)
+
+
+def test_parameters_as_yaml_gives_them():
+    given = {"min_object_score": 0, "names": "forklift, hard hat", "beams": 3, "banned": []}
+    values = {name: checked(name, given.get(name, x.default)) for name, x in PARAMETERS.items()}
+    controls = {name: value for name, value in controls_of(values).items() if value is not None}
+    assert controls == {"min_object_score": 0.0, "names": ["forklift", " hard hat"], "beams": 3}
+    for name, value in (("steady", 1), ("beams", 2.5), ("names", [1]), ("encoding", "rgb")):
+        with pytest.raises(UsageError, match=name):
+            checked(name, value)
+
+
+def test_the_launch_file_has_every_parameter():
+    source = ast.parse((ROOT / "ros/cwatr_ros/launch/captioner.launch.py").read_text())
+    (names,) = (x for x in source.body if ast.unparse(x).startswith("PARAMETERS"))
+    assert set(names.value.func.value.value.split()) == set(PARAMETERS)
 
 
 def test_detections_against_a_stand_in_for_vision_msgs():

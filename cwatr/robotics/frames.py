@@ -52,16 +52,18 @@ def decode_frame(
     the frame's values tell. YUV is BT.601, in video range unless `full_range`. Alpha is ignored.
     YUV and Bayer come at half size if that leaves `at_least` pixels a side.
     """
-    return _decode(data, encoding, width, height, step, big_endian, bits, full_range, at_least)[0]
+    return decode_sized(
+        data, encoding, width, height, step, big_endian, bits, full_range, at_least
+    )[0]
 
 
 def read_raw(data: Any, side: int, **layout: Any) -> Frame:
     """`read_frame` for what `decode_frame` takes."""
-    image, size = _decode(data, **layout, at_least=least_side(side))
+    image, size = decode_sized(data, **layout, at_least=least_side(side))
     return replace(read_frame(image, side), size=size)
 
 
-def _decode(
+def decode_sized(
     data: Any,
     encoding: str,
     width: int | None = None,
@@ -72,6 +74,7 @@ def _decode(
     full_range: bool = False,
     at_least: int | None = None,
 ) -> Sized:
+    """`decode_frame`'s image, and the frame's own size."""
     name = _ALIASES.get(str(encoding).lower(), str(encoding).lower())
     try:
         if name not in ENCODINGS:

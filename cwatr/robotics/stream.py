@@ -6,7 +6,7 @@ import logging
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -21,7 +21,7 @@ from cwatr.runtime.captioner import Captioner, pipeline_of
 from cwatr.runtime.errors import PictureError, UsageError
 from cwatr.runtime.options import Controls
 from cwatr.runtime.output.results import Result
-from cwatr.runtime.pictures.reading import Frame, read_frame
+from cwatr.runtime.pictures.reading import Frame
 from cwatr.runtime.request import Request
 
 if TYPE_CHECKING:
@@ -31,8 +31,7 @@ _log = logging.getLogger("cwatr")
 
 
 class _Waiting(NamedTuple):
-    data: Any
-    layout: Mapping[str, Any]
+    read: Callable[[int], Frame]  # from the model's side
     stamp: Any
     arrived: float
 
@@ -72,12 +71,27 @@ class Stream:
             data = frame if isinstance(frame, PictureError) else _own_copy(frame)
         except Exception as error:  # a bad frame becomes an update, like any other
             data = PictureError(f"<{type(frame).__name__}>", f"not a frame ({error})")
+
+        def read(side: int) -> Frame:
+            if isinstance(data, PictureError):
+                raise data
+            if layout:
+                return read_raw(data, side, **layout)
+            return pipeline_of(self._captioner).read(data)
+
+        self._put(_Waiting(read, stamp, arrived))
+
+    def submit_unread(self, read: Callable[[int], Frame], stamp: Any) -> None:
+        """For cwatr's own sources. `read` is called only if the frame is not dropped."""
+        self._put(_Waiting(read, stamp, time.monotonic()))
+
+    def _put(self, waiting: _Waiting) -> None:
         with self._condition:
             if self._closing:
                 raise UsageError("this stream is closed")
             self.submitted += 1
             self.dropped += self._waiting is not None
-            self._waiting = _Waiting(data, layout, stamp, arrived)
+            self._waiting = waiting
             self._condition.notify_all()
 
     def configure(self, **controls: "Unpack[Controls]") -> None:
@@ -156,10 +170,7 @@ class Stream:
     def _update(self, waiting: _Waiting) -> Update:
         report, error = None, None
         try:
-            if isinstance(waiting.data, Exception):
-                raise waiting.data
-            read = read_raw if waiting.layout else read_frame
-            frame = read(waiting.data, self._captioner.bundle.side, **waiting.layout)
+            frame = waiting.read(self._captioner.bundle.side)
             report = self._scene.update(frame, self._request)
         except Exception as caught:
             error = caught.with_traceback(None)  # which would hold the pixels

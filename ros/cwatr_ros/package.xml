@@ -7,6 +7,7 @@
   <maintainer email="cwatr@example.org">The cwatr project</maintainer>
   <license>Apache-2.0</license>
 
+  <exec_depend>cwatr_msgs</exec_depend>
   <exec_depend>diagnostic_msgs</exec_depend>
   <exec_depend>launch</exec_depend>
   <exec_depend>launch_ros</exec_depend>
