@@ -3,7 +3,11 @@ PYTHON ?= python3
 PYTHON310 ?= $(shell python3.10 -c "import sys; print(sys.executable)" 2>/dev/null)
 # The release that the shipped graph templates were traced with.
 TORCH = torch==2.13.0
-RUNTIME_TESTS = bundle captioner controls download frames pictures search stream
+RUNTIME_TESTS = bundle captioner controls download frames pictures search steady stream async
+ROS_PACKAGES = rclpy rmw-fastrtps-cpp diagnostic-msgs sensor-msgs std-msgs \
+	ament-cmake ament-cmake-include-directories ament-cmake-ros-core ament-package \
+	rosidl-core-generators rosidl-default-generators rosidl-default-runtime \
+	rosidl-typesupport-introspection-c
 
 .PHONY: demo test test-python310 test-ros lint
 
@@ -18,7 +22,10 @@ test-python310: .venv-numpy1/.ready
 	.venv-numpy1/bin/python -m pytest $(RUNTIME_TESTS:%=tests/test_%.py)
 
 test-ros: .venv-ros/.ready
-	.venv-ros/bin/python -m pytest -m ros tests/test_ros.py
+	. .venv-ros/bin/activate && export AMENT_PREFIX_PATH=$(CURDIR)/.venv-ros && \
+		colcon --log-base .venv-ros/log build --base-paths ros \
+			--build-base .venv-ros/build --install-base .venv-ros/install && \
+		. .venv-ros/install/setup.sh && python -m pytest -m ros tests/test_ros.py
 
 lint: .venv/.ready
 	.venv/bin/ruff check .
@@ -50,5 +57,7 @@ lint: .venv/.ready
 .venv-ros/.ready: pyproject.toml
 	$(PYTHON) -m venv .venv-ros
 	.venv-ros/bin/pip install --quiet --no-compile --editable ".[cpu]" hypothesis pytest \
-		ros-rclpy ros-rmw-fastrtps-cpp ros-diagnostic-msgs ros-sensor-msgs ros-std-msgs
+		"cmake<4" colcon-ros $(ROS_PACKAGES:%=ros-%)
+	@# These name header folders of the machine that built them.
+	sed -i -E 's#;?/opt/python/[^;"]*##g' .venv-ros/share/*/cmake/*_pyExport.cmake
 	touch $@
