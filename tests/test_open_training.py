@@ -26,9 +26,10 @@ from tests.tiny import REVISION, published
 BACKBONE = replace(
     sizes.SIGLIP, repository="tiny/siglip", revision=REVISION, prefix="", width=48, heads=2, patch=8
 )
-BACKBONE = replace(BACKBONE, pretrained_grid=4, grid=4, taps=(1, 2), per_token=(2,))
+BACKBONE = replace(BACKBONE, pretrained_grid=4, grid=4, taps=(1, 2), per_token=(2,), merge=(1, 12))
 STAGES = dict.fromkeys(SCHEDULES, Schedule(0, 12, 0)) | {
-    **dict.fromkeys(("detector", "attributes", "keywords"), Schedule(1, 12, 5e-3, min_steps=30)),
+    **dict.fromkeys(("attributes", "keywords"), Schedule(1, 12, 5e-3, min_steps=30)),
+    "detector": Schedule(1, 12, 5e-3, min_steps=30, augmented=True),
     "decoder": Schedule(1, 12, 5e-3, min_steps=150),
     "self-critical": Schedule(1, 12, 1e-4, min_steps=3),
 }

@@ -21,6 +21,7 @@ class BackboneConfig:
     prefix: str = field(default="", repr=False)  # of its tensors, in a file that holds others too
     stages: tuple[int, ...] = field(default=(), repr=False)  # a ResNet's blocks in each stage
     per_token: tuple[int, ...] = field(default=(), repr=False)  # layers with outlying tokens
+    merge: tuple[int, ...] = field(default=(), repr=False)  # after this layer, to so many tokens
 
     def __post_init__(self) -> None:
         if self.stages:  # checkpoints of version 2 name no kind
@@ -48,6 +49,7 @@ SIGLIP = BackboneConfig(
     kind="siglip",
     prefix="vision_model.",
     per_token=(6, 10, 11, 12),
+    merge=(7, 80),
 )
 
 

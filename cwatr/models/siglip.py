@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 from cwatr.models.config import BackboneConfig
 from cwatr.models.layers import attend, merge_heads, split_heads
+from cwatr.models.merging import Merging
 
 Affine = tuple[Tensor, Tensor]  # a weight and a bias
 
@@ -91,15 +92,19 @@ class PoolingHead(nn.Module):
         self.layernorm, self.mlp = nn.LayerNorm(width, eps=1e-6), Mlp(width, per_token=True)
         self.smooth_input, self.smooth_mixed = Smoothing(width), Smoothing(width)
 
-    def forward(self, x: Tensor, norm: nn.LayerNorm) -> Tensor:
-        """[B, T, width] -> [B, 1 + T, width], the whole picture's embedding first."""
+    def forward(self, x: Tensor, norm: nn.LayerNorm, sizes: Tensor) -> Tensor:
+        """[B, T, width] -> [B, 1 + T, width], the whole picture's embedding first.
+
+        `sizes` [B, T, 1] counts the patches in each token.
+        """
         attention, heads = self.attention, self.attention.num_heads
         x = self.smooth_input.normalized(x, norm)
         weights, biases = attention.in_proj_weight.chunk(3), attention.in_proj_bias.chunk(3)
         # The one query is a constant, so it joins the keys' weights: [heads, width].
         query = F.linear(self.probe, weights[0], biases[0]).reshape(heads, 1, -1)
         scoring = (query @ weights[1].unflatten(0, (heads, -1)))[:, 0] * query.shape[-1] ** -0.5
-        shares = F.linear(x, scoring * self.smooth_input.scale).transpose(1, 2).softmax(-1)
+        scores = F.linear(x, scoring * self.smooth_input.scale) + sizes.log()
+        shares = scores.transpose(1, 2).softmax(-1)
         values = self.smooth_input(x, *self.smooth_mixed.source(weights[2], biases[2]))
         pooled = merge_heads(shares[:, :, None] @ split_heads(values, heads))
         x = self.smooth_mixed(torch.cat([pooled, values], dim=1), *_affine(attention.out_proj))
@@ -123,6 +128,7 @@ class Siglip(nn.Module):
         self.encoder = nn.ModuleDict({"layers": nn.ModuleList(layers)})
         self.post_layernorm = nn.LayerNorm(width, eps=1e-6)
         self.head = PoolingHead(width, config.heads)
+        self.merging = Merging(config.grid, config.merge[1])
         identity = torch.eye(trained)[None, None]
         resample = F.interpolate(identity, (config.grid, trained), mode="bicubic")[0, 0]
         self.register_buffer("resample", resample, persistent=False)  # [grid, trained]
@@ -134,13 +140,23 @@ class Siglip(nn.Module):
 
         The last tap is the pooling head's output, of unit length, in the text tower's space.
         """
-        x, tapped = self._embed(pixels), []
-        for depth, layer in enumerate(self.encoder["layers"].children(), start=1):
+        layers, last_whole = [*self.encoder["layers"].children()], self.config.merge[0]
+        x, taps, tapped = self._embed(pixels), self.config.taps[:-1], []
+        for depth, layer in enumerate(layers[:last_whole], start=1):
             x = layer(x)
-            if depth in self.config.taps[:-1]:
-                normed = F.layer_norm(x, x.shape[-1:])
-                tapped.append(torch.cat([normed.mean(1, keepdim=True), normed], dim=1))
-        return torch.cat([*tapped, unit(self.head(x, self.post_layernorm))], dim=-1)
+            tapped += [x] * (depth in taps)
+        patches, joined = x, self.merging(x)
+        sizes = joined.sum(1)[..., None].clamp(min=1.0)  # equal patches may leave a token empty
+        x = merged = (joined.transpose(1, 2) / sizes) @ patches
+        for depth, layer in enumerate(layers[last_whole:], start=last_whole + 1):
+            x = layer(x)
+            if depth in taps:  # each patch keeps what is its own, and gains what its token did
+                tapped.append(patches + joined @ (x - merged))
+        normed = [F.layer_norm(each, each.shape[-1:]) for each in tapped]
+        parts = [torch.cat([each.mean(1, keepdim=True), each], dim=1) for each in normed]
+        embeddings = unit(self.head(x, self.post_layernorm, sizes))
+        parts.append(torch.cat([embeddings[:, :1], joined @ embeddings[:, 1:]], dim=1))
+        return torch.cat(parts, dim=-1)
 
     def _embed(self, pixels: Tensor) -> Tensor:
         grid, patch, trained = self.config.grid, self.config.patch, self.config.pretrained_grid

@@ -109,16 +109,18 @@ def _run_stages(
             fit_saved(name, "", fingerprint, 0, module, full)
         return fingerprint
 
+    boxes = partial(detection.task, augmented=schedules["detector"].augmented)
+    tags = () if names.lexicon else names.tags
     heads = [
-        stage(name, module, partial(trainer.task, model, corpus), repr(sizes), labels)
-        for name, module, trainer, sizes, labels in (
-            ("detector", model.detector, detection, config.detector, names.classes),
-            ("tagger", model.tagger, tagging, config.tagger, () if names.lexicon else names.tags),
-            ("attributes", model.attributes, attributes, config.attributes, names.attributes),
-            ("keywords", model.keywords, keywords, config.keywords, names.keywords),
+        stage(name, module, partial(task, model, corpus), repr(sizes), labels)
+        for name, module, task, sizes, labels in (
+            ("detector", model.detector, boxes, config.detector, names.classes),
+            ("tagger", model.tagger, tagging.task, config.tagger, tags),
+            ("attributes", model.attributes, attributes.task, config.attributes, names.attributes),
+            ("keywords", model.keywords, keywords.task, config.keywords, names.keywords),
         )
     ]
-    contexts = cache(lambda: Contexts(model, corpus))
+    contexts = cache(lambda: Contexts(model, corpus, schedules["decoder"].augmented))
 
     def on_contexts(task: Callable[..., Task]) -> Callable[[], Task]:
         return lambda: task(model, corpus, contexts())

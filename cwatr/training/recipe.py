@@ -23,6 +23,7 @@ class Schedule:
     weight_decay: float = 0.05
     min_steps: int = 100  # a few epochs over a small dataset would be too few updates
     cpu_bfloat16: bool = field(default=False, repr=False)  # where the processor has it
+    augmented: bool = field(default=False, repr=False)  # crops and mirrors; slow without a GPU
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,9 @@ from cwatr.data.phrases import clean_caption
 from cwatr.data.samples import Sample
 from cwatr.runtime.text.nouns import Nouns
 from cwatr.runtime.text.vocabulary import Vocabulary
+from cwatr.training.data.augmentation import Views
 from cwatr.training.data.features import FeatureCache
+from cwatr.training.engine.devices import parts
 
 _COMMON_SHARE = 0.06  # a class in fewer of the pictures than this is drawn more often
 _MAX_REPEATS = 4.0
@@ -29,14 +31,20 @@ class Corpus:
     cache: FeatureCache
     rows: NDArray[np.int64]  # each picture's place in the cache
 
-    def load(self, pictures: NDArray[np.int64]) -> tuple[Tensor, Tensor]:
+    def load(
+        self, pictures: NDArray[np.int64], views: Views | None = None
+    ) -> tuple[Tensor, Tensor]:
         """Backbone features and pixels."""
-        return self.cache.features(self.rows[pictures]), self.cache.pixels(self.rows[pictures])
+        pixels = self.cache.pixels(self.rows[pictures])
+        if views is None:
+            return self.cache.features(self.rows[pictures]), pixels
+        pixels = views.of_pixels(pixels)
+        return self.cache.extract(pixels), pixels
 
     def sweep(self, pictures: NDArray[np.int64], title: str) -> Iterator[NDArray[np.int64]]:
         """`pictures` in small batches, with a progress bar."""
         with tqdm(desc=title, total=len(pictures), unit="picture", mininterval=1) as progress:
-            for batch in np.array_split(pictures, 1 + len(pictures) // 16):
+            for batch in parts(pictures, 16):
                 yield batch
                 progress.update(len(batch))
 

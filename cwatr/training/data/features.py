@@ -20,7 +20,7 @@ from cwatr.runtime.build.graphs import fill
 from cwatr.runtime.build.int8 import to_dynamic_int8
 from cwatr.runtime.engines.sessions import cpu_session
 from cwatr.runtime.pictures.reading import least_side, read_frame, read_upright
-from cwatr.training.engine.devices import mixed_precision
+from cwatr.training.engine.devices import mixed_precision, on_gpu
 
 FORMAT_VERSION = 1
 _CHUNK = 128  # pictures between two writes to disk
@@ -32,7 +32,8 @@ class FeatureCache:
 
     def __init__(self, folder: Path, backbone: nn.Module, config: BackboneConfig) -> None:
         self._backbone, self._side = backbone, config.side
-        identity = hashlib.sha256(repr(config).encode()).hexdigest()[:12]
+        described = " ".join([repr(config), *map(str, config.merge)])
+        identity = hashlib.sha256(described.encode()).hexdigest()[:12]
         self.file = folder / f"features-v{FORMAT_VERSION}-{identity}.bin"
         self.record = np.dtype(
             [
@@ -71,6 +72,13 @@ class FeatureCache:
     def pixels(self, rows: NDArray[np.int64]) -> Tensor:
         return torch.as_tensor(self.records["pixels"][rows])
 
+    @torch.no_grad()
+    def extract(self, pixels: Tensor) -> Tensor:
+        """Features of pixels that need not be cached."""
+        with mixed_precision(on_cpu=True):
+            features: Tensor = self._backbone(pixels)
+        return features.float()
+
     def _open(self) -> dict[bytes, int]:
         with self.file.open("ab") as file:
             count = file.tell() // self.record.itemsize
@@ -80,8 +88,7 @@ class FeatureCache:
         return {key.tobytes(): row for row, key in enumerate(self.records["key"])}
 
     def _extract(self, items: list[tuple[bytes, Sample, Path]], view: int) -> None:
-        on_gpu = torch.get_default_device().type == "cuda"
-        run = self._on_gpu if on_gpu else self._on_cpu()
+        run = None if on_gpu() else self._on_cpu()
 
         def read(item: tuple[bytes, Sample, Path]) -> NDArray[np.uint8]:
             if view:
@@ -101,18 +108,16 @@ class FeatureCache:
                 records = np.empty(len(chunk), self.record)
                 records["key"] = [key for key, _, _ in chunk]
                 records["pixels"] = pixels = np.stack([*pool.map(read, chunk)])
-                features = run(pixels) if on_gpu else np.vstack([*pool.map(run, pixels[:, None])])
-                records["scale"] = np.maximum(np.abs(features).max(axis=1), 1e-8) / 127
-                records["features"] = np.rint(features / records["scale"][:, None])
-                file.write(records.tobytes())
+                if run:
+                    features = torch.as_tensor(np.vstack([*pool.map(run, pixels[:, None])]))
+                else:
+                    features = self.extract(torch.as_tensor(pixels))
+                scale = features.abs().amax(1).clamp(min=1e-8) / 127
+                records["scale"] = scale.cpu().numpy()
+                records["features"] = (features / scale[:, None]).round().char().cpu().numpy()
+                file.write(records.data)
                 file.flush()
                 progress.update(len(chunk))
-
-    @torch.no_grad()
-    def _on_gpu(self, pixels: NDArray[np.uint8]) -> NDArray[Any]:
-        with mixed_precision():
-            features: Tensor = self._backbone(torch.as_tensor(pixels))
-        return features.float().cpu().numpy()
 
     def _on_cpu(self) -> Callable[[NDArray[np.uint8]], NDArray[Any]]:
         """The INT8 graph is faster than PyTorch, and the heads learn the noise they will meet."""

@@ -18,6 +18,7 @@ from cwatr.runtime.text.vocabulary import Vocabulary
 from cwatr.training.data.corpus import Corpus
 from cwatr.training.decoder.contexts import Contexts, Example, all_examples
 from cwatr.training.decoder.packing import pack
+from cwatr.training.engine.devices import parts
 from cwatr.training.engine.loop import Task
 
 PART = 12  # examples of like length per backward pass, so that little is padding
@@ -38,14 +39,11 @@ def task(model: Model, corpus: Corpus, contexts: Contexts, known_words: bool = F
 
     def losses(items: NDArray[np.int64], random: np.random.Generator) -> Iterator[Tensor]:
         items = items[np.argsort(lengths[items], kind="stable")]
-        for part in np.array_split(items, max(1, len(items) // PART)):
+        for part in parts(items, PART):
             batch = [examples[item] for item in part]
             context = contexts[[random.choice(example.pictures) for example in batch]]
             context.tag_scores.mul_(torch.rand_like(context.tag_scores) > _TAG_DROPOUT)
-            captions = [
-                recoloured_captions(example, context, row, corpus.vocabulary, recoloured, random)
-                for row, example in enumerate(batch)
-            ]
+            captions = recoloured_captions(batch, context, corpus.vocabulary, recoloured, random)
             packed = pack([[*map(corpus.vocabulary.encode, each)] for each in captions])
             is_borrowed = torch.tensor([example.borrowed for example in batch])
             states = decoder(*decoder.encode(context, is_borrowed), packed.tokens, packed.seen)
@@ -69,31 +67,46 @@ def _unsaid(examples: Sequence[Example], vocabulary: Vocabulary) -> Tensor:
 
 
 def recoloured_captions(
-    example: Example,
+    examples: Sequence[Example],
     context: Context,
-    row: int,
     vocabulary: Vocabulary,
     recoloured: float,
     random: np.random.Generator,
-) -> list[list[str]]:
-    """The example's captions. Colours may change, in them and in `context`, to match.
+) -> list[list[list[str]]]:
+    """Each example's captions. Colours may change, in them and in `context`, to match.
 
     Region features hint at colour too. Recolouring both the attribute and the caption at times
     teaches the decoder to take its colours from the attributes.
     """
+    slots, scores = context.attributes.tolist(), context.attribute_scores.tolist()
+    rows = zip(examples, slots, scores, context.labels.tolist(), strict=True)
+    captions = [_recoloured(*row, vocabulary, recoloured, random) for row in rows]
+    context.attributes.copy_(torch.tensor(slots))
+    context.attribute_scores.copy_(torch.tensor(scores))
+    return captions
+
+
+def _recoloured(
+    example: Example,
+    slots: list[int],
+    scores: list[float],
+    labels: Sequence[int],
+    vocabulary: Vocabulary,
+    recoloured: float,
+    random: np.random.Generator,
+) -> list[list[str]]:
     names, classes = vocabulary.attributes, vocabulary.classes
-    slots, scores = context.attributes[row], context.attribute_scores[row]
     captions = example.captions
     if len(captions) > _MAX_PACKED:
         captions = [captions[i] for i in random.permutation(len(captions))[:_MAX_PACKED]]
     wanted = dict(example.colours)
-    for slot, label in enumerate(context.labels[row, : len(slots)].tolist() if wanted else ()):
+    for slot, label in enumerate(labels[: len(slots)]):
         if label < len(classes) and (name := wanted.pop(classes[label], None)) in names:
             slots[slot], scores[slot] = names.index(name), random.uniform(0.4, 1)
     if random.random() >= recoloured:
         return captions
 
-    given = [names[a] if s else "" for a, s in zip(slots.tolist(), scores.tolist(), strict=True)]
+    given = [names[a] if s else "" for a, s in zip(slots, scores, strict=True)]
     said = {english.attribute_of(word) for words in captions for word in words}
     for slot, name in enumerate(given):
         prefix, _, old = name.rpartition(" ")

@@ -20,11 +20,14 @@ from cwatr.models.model import Model
 from cwatr.models.open_model import OpenModel
 from cwatr.runtime.text import english
 from cwatr.runtime.text.vocabulary import Vocabulary
+from cwatr.training.data.augmentation import Views
 from cwatr.training.data.corpus import Corpus
 from cwatr.training.data.tfidf import Documents
 from cwatr.training.engine.devices import mixed_precision
 
 _LENDERS = 4  # pictures that a sample without one may borrow from
+_VIEWS = 4  # of a picture, itself included
+_ZOOM = 0.8, 1.0  # a smaller view would often lose what the captions name
 
 
 @dataclass(frozen=True)
@@ -45,7 +48,8 @@ class Batch(Generic[C]):
 
 def rows_of(context: C, rows: NDArray[np.int64]) -> C:
     """Of every tensor in a context, however it is nested."""
-    chosen: C = tree_map_only(Tensor, lambda x: x[torch.as_tensor(rows)], context)
+    index = torch.as_tensor(rows)
+    chosen: C = tree_map_only(Tensor, lambda x: x[index], context)
     return chosen
 
 
@@ -53,18 +57,27 @@ class Contexts:
     """Every picture's predicted context, with the features in FP16 to halve the memory."""
 
     @torch.no_grad()
-    def __init__(self, model: Model, corpus: Corpus) -> None:
-        count = len(corpus.pictures)
+    def __init__(self, model: Model, corpus: Corpus, augmented: bool = False) -> None:
+        """`augmented` adds rows for other views, after those of the pictures themselves."""
+        count, views = len(corpus.pictures), _VIEWS if augmented else 1
+        self._view_starts = count * np.arange(views)
         self.fields: list[Tensor] = []
         table = [model.tagger.table()] if isinstance(model, OpenModel) else []
-        for batch in corpus.sweep(np.arange(count), "contexts"):
-            with mixed_precision(on_cpu=True) if table else nullcontext():
-                context = model.perceive(*corpus.load(batch), *table)
-            self.fields = self.fields or [
-                torch.empty(count, *x.shape[1:], dtype=_stored_type(x)) for x in context
-            ]
-            for field, values in zip(self.fields, context, strict=True):
-                field[batch[0] : batch[-1] + 1] = values
+        for start in self._view_starts:
+            torch.manual_seed(start)
+            for batch in corpus.sweep(np.arange(count), "contexts"):
+                loaded = corpus.load(batch, Views.random(len(batch), *_ZOOM) if start else None)
+                with mixed_precision(on_cpu=True) if table else nullcontext():
+                    context = model.perceive(*loaded, *table)
+                self.fields = self.fields or [
+                    torch.empty(views * count, *x.shape[1:], dtype=_stored_type(x)) for x in context
+                ]
+                for field, values in zip(self.fields, context, strict=True):
+                    field[start + batch[0] : start + batch[-1] + 1] = values
+
+    def views(self, pictures: NDArray[np.int64], random: np.random.Generator) -> NDArray[np.int64]:
+        """A row for each picture."""
+        return pictures + random.choice(self._view_starts, len(pictures))
 
     @property
     def stored(self) -> Context:
@@ -118,8 +131,7 @@ def borrowed_examples(
 
     offered, wanted = profile(corpus.pictures, seen), profile(texts, said)
     count = min(_LENDERS, len(offered))
-    with mixed_precision(on_cpu=True) if corpus.vocabulary.lexicon else nullcontext():
-        lenders = torch.cat([(part @ offered.T).topk(count).indices for part in wanted.split(512)])
+    lenders = torch.cat([(part @ offered.T).topk(count).indices for part in wanted.split(512)])
     examples = []
     for (_, captions), pictures in zip(usable, lenders.tolist(), strict=True):
         colours = {

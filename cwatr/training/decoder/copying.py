@@ -21,14 +21,16 @@ from cwatr.training.decoder.captioning import (
 from cwatr.training.decoder.contexts import Contexts, all_examples, rows_of
 from cwatr.training.decoder.open_examples import OpenExamples
 from cwatr.training.decoder.packing import pack
+from cwatr.training.decoder.reward import Aims, Reward
 from cwatr.training.decoder.style import plainer
+from cwatr.training.engine.devices import parts
 from cwatr.training.engine.loop import Task
 
 _SWAPPED, _SWAPPED_WHEN_REINFORCED = 0.17, 0.12
 # How often the decoder sees names and boxes alone. With the features always there it would say
 # the nearest word of its own, and never learn to copy.
 _BLIND, _BLIND_WHEN_SWAPPED = 0.08, 0.3
-_AIMS = reinforce.Aims(colour=(0.25, -0.02), adjective=(0.18, 0.0), borrowed_weight=0.3, stock=-0.4)
+_AIMS = Aims(colour=(0.25, -0.02), adjective=(0.18, 0.0), borrowed_weight=0.3, stock=-0.4)
 
 
 def task(model: OpenModel, corpus: Corpus, contexts: Contexts) -> Task:
@@ -43,15 +45,13 @@ def task(model: OpenModel, corpus: Corpus, contexts: Contexts) -> Task:
         given = given._replace(sighted=(torch.rand_like(blind) >= blind)[:, None, None])
         names = given.tags.names[:, : model.config.lexicon.copied].tolist()
         encoded = []
-        for row, example in enumerate(examples):
-            captions = recoloured_captions(
-                example, given.context, row, vocabulary, RECOLOURED, random
-            )
+        said = recoloured_captions(examples, given.context, vocabulary, RECOLOURED, random)
+        for row, captions in enumerate(said):
             tokens = (encode_copying(plainer(x, random), names[row], vocabulary) for x in captions)
             encoded.append([each[: decoder.config.max_tokens - 1] for each in tokens])
         borrowed = torch.tensor([example.borrowed for example in examples])
         by_length = np.argsort([sum(map(len, captions)) for captions in encoded], kind="stable")
-        for part in np.array_split(by_length, max(1, len(items) // PART)):
+        for part in parts(by_length, PART):
             packed = pack([encoded[row] for row in part])
             memory, bias = decoder.encode(rows_of(given, part), borrowed[part])
             scores = decoder.scores(decoder(memory, bias, packed.tokens, packed.seen), memory)
@@ -65,7 +65,7 @@ def task(model: OpenModel, corpus: Corpus, contexts: Contexts) -> Task:
 def self_critical_task(model: OpenModel, corpus: Corpus, contexts: Contexts) -> Task:
     examples, weights = reinforce.weighted_examples(model, corpus, contexts, _AIMS)
     batches = OpenExamples(model, contexts, examples, weights, _SWAPPED_WHEN_REINFORCED)
-    reward = reinforce.Reward(corpus, examples, _AIMS)
+    reward = Reward(corpus, examples, _AIMS)
     return Task(batches.weights, reinforce.losses_of(model.decoder, corpus, batches, reward))
 
 

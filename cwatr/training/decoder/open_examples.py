@@ -43,15 +43,16 @@ class OpenExamples:
             swaps[row].example if row in swaps else self._examples[item]
             for row, item in enumerate(items.tolist())
         ]
-        pictures = np.array([random.choice(example.pictures) for example in examples])
-        context = self._contexts[pictures]
-        with torch.autocast(context.scene.device.type, enabled=False):
-            for row, swap in swaps.items():
-                self._swapper.shift(context, row, swap, random)
+        picks = zip(examples, random.random(len(examples)), strict=True)
+        pictures = np.array([x.pictures[int(pick * len(x.pictures))] for x, pick in picks])
+        context = self._contexts[self._contexts.views(pictures, random)]
+        if swaps:
+            with torch.autocast(context.scene.device.type, enabled=False):
+                self._swapper.shift(context, swaps)
         given = self._model.with_tags(context, self._table)
+        names = given.tags.names[:, : self._model.config.lexicon.copied].tolist()
         for row, swap in swaps.items():
-            names = given.tags.names[row, : self._model.config.lexicon.copied].tolist()
-            alike = (x for x in names if lexicon[x].category == lexicon[swap.name].category)
+            alike = (x for x in names[row] if lexicon[x].category == lexicon[swap.name].category)
             captions = self._swapper.captions(swap, next(alike, swap.name))
             examples[row] = replace(swap.example, captions=captions, swapped=True)
         return Batch(given, examples, pictures)

@@ -22,8 +22,11 @@ class Packed(NamedTuple):
     def target_columns(self, decoder: Transformer[Any], memory: Sequence[Tensor]) -> Tensor:
         """Where the decoder's scores have each target."""
         rows = self.places // self.tokens.shape[1]
-        columns = decoder.columns_of(self.targets.expand(len(self.tokens), -1), memory)
-        return columns[rows, torch.arange(len(rows))]
+        ranks = torch.arange(len(rows)) - torch.searchsorted(rows, rows)
+        by_row = self.targets.new_zeros(len(self.tokens), int(ranks.max()) + 1)
+        return decoder.columns_of(by_row.index_put((rows, ranks), self.targets), memory)[
+            rows, ranks
+        ]
 
 
 def pack(pictures: Sequence[Sequence[Sequence[int]]]) -> Packed:

@@ -21,6 +21,7 @@ from cwatr.runtime.text.english import split_words
 from cwatr.training.data.corpus import Corpus
 from cwatr.training.decoder import reinforce
 from cwatr.training.decoder.contexts import Contexts
+from cwatr.training.decoder.reward import Aims
 from cwatr.training.engine.loop import Task
 from cwatr.training.heads import tagging
 
@@ -28,7 +29,7 @@ FOLDS, ROUNDS = 5, 3
 _VIEWS = 3  # besides the picture itself
 _WITH_VIEWS = 0.25  # of the pictures
 _SIDES = {"left", "right"}
-_AIMS = reinforce.Aims(colour=(0.25, -0.02), adjective=(0.18, 0.0), borrowed_weight=0.2)
+_AIMS = Aims(colour=(0.25, -0.02), adjective=(0.18, 0.0), borrowed_weight=0.2)
 
 Fit = Callable[[int, nn.Module, Callable[[], Task]], None]  # trains the fold or round of a number
 

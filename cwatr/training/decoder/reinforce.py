@@ -1,26 +1,22 @@
 """Self-critical training: sample captions, and favour those with the higher reward."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from cwatr.evaluation.captions import Cider
-from cwatr.evaluation.chair import Chair
-from cwatr.evaluation.language import attribute_words, repeats_phrase
 from cwatr.models.context import Context
 from cwatr.models.cwatr import Decoder, Transformer
 from cwatr.models.decoding import C
 from cwatr.models.model import Model
-from cwatr.runtime.text.english import GROUP_OF
-from cwatr.runtime.text.vocabulary import END, PAD, SPECIAL_WORDS, START
+from cwatr.runtime.text.vocabulary import END, PAD, START
 from cwatr.training.data.corpus import Corpus
 from cwatr.training.decoder.contexts import Batch, Contexts, Example, all_examples, rows_of
 from cwatr.training.decoder.packing import pack
-from cwatr.training.decoder.style import stock_cost
+from cwatr.training.decoder.reward import Aims, Reward, mapped
+from cwatr.training.engine.devices import parts
 from cwatr.training.engine.loop import Task
 
 _SAMPLES = 5
@@ -29,52 +25,12 @@ _TEMPERATURE = 0.9
 # A bonus for unlikely samples, or they soon become alike and teach nothing. Without its cap,
 # twenty random words would earn as much as a good caption.
 _ENTROPY, _MOST_NATS = 0.005, 20.0
-_ABSENT_OBJECT, _REPEAT = -0.25, -0.3
-_STOP = SPECIAL_WORDS[END]  # scored as a word, or "with a" would be a cheap way to end
 
 # From pictures to the rows of the contexts that stand for them.
 View = Callable[[NDArray[np.int64], np.random.Generator], NDArray[np.int64]]
 
 
-@dataclass(frozen=True)
-class Aims:
-    # For an attribute that a reference names, and for one that none does. CIDEr alone would teach
-    # it to name none, as most references leave them out.
-    colour: tuple[float, float] = (0.2, -0.03)
-    adjective: tuple[float, float] = (0.12, 0.0)
-    borrowed_weight: float = 0.4
-    stock: float = 0.0  # for a stock phrase that no reference has
-
-
 _FIRST_AIMS = Aims()
-
-
-class Reward:
-    def __init__(self, corpus: Corpus, examples: Sequence[Example], aims: Aims) -> None:
-        # A lone caption would make every n-gram look rarer than it is among several.
-        most = max(len(example.captions) for example in examples)
-        self._cider = Cider(
-            [_references(e) for e in examples if 2 * len(e.captions) > min(most, 5)]
-        )
-        self._chair, self._pictures = Chair(corpus.vocabulary.classes), corpus.pictures
-        self._aims = aims
-
-    def __call__(self, drawn: list[list[str]], example: Example, picture: int) -> list[float]:
-        rewards = self._cider.scores([[*words, _STOP] for words in drawn], _references(example))
-        true = {name for words in example.captions for name in attribute_words(words)}
-        sample = self._pictures[picture]
-        present = self._chair.present(sample)
-        present.update(label for words in example.captions for label in self._chair.named(words))
-        for index, words in enumerate(drawn):
-            for name in sorted(set(attribute_words(words))):
-                if GROUP_OF[name] != "action":
-                    is_colour = GROUP_OF[name] == "colour"
-                    right, other = self._aims.colour if is_colour else self._aims.adjective
-                    rewards[index] += right if name in true else other
-            absent = sample.boxed and not present.issuperset(self._chair.named(words))
-            rewards[index] += _ABSENT_OBJECT * absent + _REPEAT * repeats_phrase(words)
-            rewards[index] += self._aims.stock * stock_cost(words, example.captions)
-        return rewards
 
 
 def task(
@@ -110,12 +66,16 @@ def losses_of(
     batches: Callable[[NDArray[np.int64], np.random.Generator], Batch[C]],
     reward: Reward,
 ) -> Callable[[NDArray[np.int64], np.random.Generator], Iterator[Tensor]]:
+    score = mapped(reward)
+
     def losses(items: NDArray[np.int64], random: np.random.Generator) -> Iterator[Tensor]:
         decoder.eval()  # dropout would make the scored model differ from the one that sampled
         batch = batches(items, random)
         drawn = sample_captions(decoder, batch.context, _SAMPLES)
         by_size = np.argsort([sum(map(len, set(row))) for row in drawn], kind="stable")
-        for part in np.array_split(by_size, max(1, len(items) // _PART)):
+        for part in parts(by_size, _PART):
+            said = [[corpus.vocabulary.decode(x).split() for x in drawn[row]] for row in part]
+            scored = score(said, [batch.examples[i] for i in part], batch.pictures[part].tolist())
             packed = pack([drawn[row] for row in part])
             memory, bias = decoder.encode(rows_of(batch.context, part))
             states = decoder(memory, bias, packed.tokens, packed.seen)
@@ -127,17 +87,12 @@ def losses_of(
             each = log_probs[packed.places, packed.target_columns(decoder, memory)].clamp(min=-30)
             totals = each.new_zeros(len(part) * _SAMPLES).index_add(0, packed.captions, each)
             totals = totals.reshape(-1, _SAMPLES)
-            said = [[corpus.vocabulary.decode(x).split() for x in drawn[row]] for row in part]
-            scored = [*map(reward, said, [batch.examples[i] for i in part], batch.pictures[part])]
-            rewards = totals.new_tensor(scored) - _ENTROPY * totals.detach().clamp(min=-_MOST_NATS)
+            surprise = -totals.detach().clamp(min=-_MOST_NATS)
+            rewards = totals.new_tensor([*scored]) + _ENTROPY * surprise
             advantages = rewards - rewards.mean(1, keepdim=True)
             yield -(advantages * totals).sum() / (len(items) * _SAMPLES)
 
     return losses
-
-
-def _references(example: Example) -> list[list[str]]:
-    return [[*words, _STOP] for words in example.captions]
 
 
 @torch.no_grad()

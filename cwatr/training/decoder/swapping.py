@@ -6,7 +6,7 @@ would get. That also teaches each name's article and plural.
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -28,6 +28,7 @@ _LONGEST = 3  # words in a caption's name
 _FEWEST_HOSTS = 4  # examples of a name, for it to be swapped out
 _CLOSENESS = 0.09  # the softmax temperature on the likeness of a name and its host
 _HOST_RANK = 4  # the host must be among this many of the picture's best tags, or their kin
+_RELABELLED = 0.7  # in the other swaps, the detector has taken the thing for a class of its own
 _LEFT_ALONE = ("dog", "cat", "person")  # a breed is a guess, and belongs in the tags
 _AFTER_NAME = english.STOP_WORDS | {"sits", "stands", "lies", "lays", "looks", "walks", "rests"}
 _NOT_FOR_MASS = ("a", "an", "one")
@@ -47,6 +48,8 @@ class Swapper:
         self._model, self._vocabulary = model, model.vocabulary
         names = self._vocabulary.lexicon
         self._directions = F.normalize(model.tagger.table())
+        labels = {x: number for number, x in reversed([*enumerate(self._vocabulary.labels)])}
+        self._labels = torch.tensor([labels[name.text] for name in names])
         lineage = model.tagger.lineage[tags[:, :_HOST_RANK]].flatten(1).tolist()
         hosts: dict[int, list[Example]] = defaultdict(list)
         for example in examples:
@@ -87,25 +90,29 @@ class Swapper:
         examples = self._hosts[host]
         return Swap(examples[random.integers(len(examples))], host, name)
 
-    def shift(self, context: Context, row: int, swap: Swap, random: np.random.Generator) -> None:
-        """Move a row's embeddings from the host's name to the new one, and relabel its boxes."""
+    def shift(self, context: Context, swaps: Mapping[int, Swap]) -> None:
+        """Move those rows' embeddings from the host's name to the new one, and relabel boxes."""
         model, classes = self._model, self._vocabulary.classes
         width = model.config.backbone.width
         gain, mean = model.standardize.gain[-width:], model.standardize.mean[-width:]
-        old, new = self._directions[swap.host], self._directions[swap.name]
-        picture = context.scene[row, 0, -width:] / gain + mean - model.tagger.mean_picture
-        moved = picture * random.uniform(0.6, 1)  # a close-up shows less of its surroundings
-        moved = moved - random.uniform(0.7, 1.1) * (moved @ old).clamp(min=0) * old
-        moved = moved + (random.uniform(0.19, 0.32) - moved @ new).clamp(min=0) * new
-        context.scene[row, 0, -width:] += (moved - picture) * gain
-        host = self._vocabulary.lexicon[swap.host].text
-        own = classes.index(host) if host in classes else len(classes) + swap.host
-        boxed = context.labels[row] == own
-        for features in (context.scene[row, 1:], context.regions[row]):
-            embeddings = features[:, -width:] / gain
-            features[:, -width:] += (embeddings @ old).clamp(min=0)[:, None] * (new - old) * gain
-        if random.random() < 0.7:  # or else the detector has taken it for a class of its own
-            context.labels[row] = torch.where(boxed, len(classes) + swap.name, context.labels[row])
+        rows, hosts, names = torch.tensor([(row, x.host, x.name) for row, x in swaps.items()]).T
+        old, new = self._directions[hosts, None], self._directions[names, None]  # [N, 1, width]
+
+        def between(low: float, high: float) -> Tensor:
+            return torch.empty(len(rows), 1, 1).uniform_(low, high)
+
+        picture = context.scene[rows, :1, -width:] / gain + mean - model.tagger.mean_picture
+        moved = picture * between(0.6, 1)  # a close-up shows less of its surroundings
+        moved = moved - between(0.7, 1.1) * (moved @ old.mT).relu() * old
+        moved = moved + (between(0.19, 0.32) - moved @ new.mT).relu() * new
+        context.scene[rows, :1, -width:] += (moved - picture) * gain
+        for features in (context.scene[:, 1:, -width:], context.regions[..., -width:]):
+            features[rows] += ((features[rows] / gain) @ old.mT).relu() * (new - old) * gain
+        boxed = context.labels[rows] == self._labels[hosts, None]
+        boxed &= between(0, 1)[:, 0] < _RELABELLED
+        context.labels[rows] = torch.where(
+            boxed, len(classes) + names[:, None], context.labels[rows]
+        )
 
     def captions(self, swap: Swap, best: int) -> list[Words]:
         """With `best`, the name that the tagger put first, in the host's place."""

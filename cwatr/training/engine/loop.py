@@ -18,7 +18,7 @@ from cwatr.runtime.errors import ModelError
 from cwatr.runtime.store.files import write_atomically
 from cwatr.training.engine.devices import (
     average,
-    cpu_has_bfloat16,
+    in_bfloat16,
     mixed_precision,
     processes,
     rank,
@@ -53,8 +53,8 @@ def fit(
     A step's randomness depends on the seed and the step alone, so a resumed run ends with the
     weights of an unbroken one.
     """
-    in_bfloat16 = schedule.cpu_bfloat16 and cpu_has_bfloat16()
-    steppers = optimizers(module, schedule.rate, schedule.weight_decay, in_bfloat16)
+    bfloat16 = in_bfloat16(schedule.cpu_bfloat16)
+    steppers = optimizers(module, schedule.rate, schedule.weight_decay, bfloat16)
     done, finished = _load(file, module, steppers, fingerprint) if file.exists() else (0, False)
     average([torch.zeros(1)])  # every process has read the file before the first writes it
     if finished:
@@ -76,7 +76,7 @@ def fit(
             for group, rate in rates:  # a short warm-up, a plateau, then a line down to zero
                 group["lr"] = rate * min((step + 1) / (0.02 * steps), 1, (1 - step / steps) / 0.7)
             parts = task.losses(order[step, rank() :: processes()], random)
-            loss = _backward(module, parts, in_bfloat16)
+            loss = _backward(module, parts, bfloat16)
             if not math.isfinite(loss):
                 raise ModelError(f"the {file.stem} loss is {loss} at step {step}")
             nn.utils.clip_grad_norm_(module.parameters(), 5.0)

@@ -30,7 +30,7 @@ def task(model: Model, corpus: Corpus) -> Task:
     counts = torch.tensor([len(each) for each in by_picture])
     picture_boxes = boxes.split(counts.tolist())
     pooled, cropped = [], []
-    for batch in corpus.sweep(np.flatnonzero(counts), "regions"):
+    for batch in corpus.sweep(np.flatnonzero(counts.tolist()), "regions"):
         features, pixels = corpus.load(batch)
         padded = nn.utils.rnn.pad_sequence([picture_boxes[i] for i in batch], batch_first=True)
         real = torch.arange(padded.shape[1]) < counts[torch.as_tensor(batch), None]

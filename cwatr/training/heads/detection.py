@@ -10,7 +10,9 @@ from torch import Tensor
 
 from cwatr.models.model import Model
 from cwatr.models.regions import area, overlap
+from cwatr.training.data.augmentation import Views
 from cwatr.training.data.corpus import Corpus
+from cwatr.training.engine.devices import parts
 from cwatr.training.engine.loop import Task
 
 _CELLS_PER_OBJECT = 8
@@ -18,9 +20,10 @@ _RIVAL_WEIGHT = 0.3
 _UNLABELLED_WEIGHT = 0.01
 _PART = 8  # pictures per backward pass: their activations stay in the processor's cache
 _OBJECTS_PER_PICTURE = 12.0  # the loss's scale
+_ZOOM = 0.62, 1.2  # the sides of a view, as shares of its picture's
 
 
-def task(model: Model, corpus: Corpus) -> Task:
+def task(model: Model, corpus: Corpus, augmented: bool = False) -> Task:
     pictures = np.flatnonzero([sample.boxed for sample in corpus.pictures])
     index = {label: number for number, label in enumerate(corpus.vocabulary.classes)}
     truths = [
@@ -36,13 +39,17 @@ def task(model: Model, corpus: Corpus) -> Task:
     emphasis *= torch.tensor(counts > 0)  # a class that the data never labels may still be there
 
     def losses(items: NDArray[np.int64], _: np.random.Generator) -> Iterator[Tensor]:
-        for part in np.array_split(items, max(1, len(items) // _PART)):
-            features, pixels = corpus.load(pictures[part])
-            logits, boxes = model.detector.dense(model.standardize(features), pixels)
-            logits = logits.float()
+        for part in parts(items, _PART):
             truth = torch.as_tensor(np.concatenate([truths[item] for item in part]))
-            owners = np.repeat(np.arange(len(part)), [len(truths[item]) for item in part])
-            targets = model.detector.centres, truth, torch.as_tensor(owners)
+            sizes = [len(truths[item]) for item in part]
+            owners = torch.as_tensor(np.repeat(np.arange(len(part)), sizes))
+            if views := Views.random(len(part), *_ZOOM) if augmented else None:
+                truth[:, :4], seen = views.of_boxes(truth[:, :4], owners)
+                truth, owners = truth[seen], owners[seen]
+            features, pixels = corpus.load(pictures[part], views)
+            logits, boxes = model.detector.dense(model.standardize(features), pixels)
+            logits, boxes = logits.float(), boxes.float()
+            targets = model.detector.centres, truth, owners
             loss = detection_loss(logits[..., : len(index)], boxes, *targets, emphasis)
             if logits.shape[-1] > len(index):
                 loss = loss + objectness_loss(logits[..., -1], boxes.detach(), *targets)

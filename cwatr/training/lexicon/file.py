@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 from typing import NamedTuple
 
+import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
@@ -26,7 +27,7 @@ class Lexicon(NamedTuple):
     @classmethod
     def read(cls, file: Path) -> "Lexicon":
         try:
-            with safe_open(file, "pt") as stored:
+            with safe_open(file, "numpy") as stored:
                 notes = stored.metadata() or {}
                 embeddings, listed = map(stored.get_tensor, ("embeddings", "listed"))
         except (OSError, SafetensorError) as error:
@@ -34,4 +35,4 @@ class Lexicon(NamedTuple):
         if notes.get("format") != str(FORMAT_VERSION):
             raise DataError(f"{file} was written by a newer cwatr: upgrade, or build it again")
         names = read_names(json.loads(notes["names"]))
-        return cls(names, embeddings.float(), listed)
+        return cls(names, torch.tensor(embeddings).float(), torch.tensor(listed))
