@@ -82,7 +82,23 @@ class LexiconConfig:
     given_bonus: float = 2.0  # for one of the user's own names
     temperature: float = 1.4
     sure: float = 0.65  # with less of its siblings' probability, a name yields to its parent
-    proposals: int = 24  # boxes of no class, which the names then label
+
+
+@dataclass(frozen=True)
+class NamingConfig:
+    """How a model with a lexicon gives its names to boxes."""
+
+    candidates: int = 128  # cells that enter suppression
+    scale: float = 70.0  # from cosines to logits
+    picture_share: float = 0.3  # of the whole picture's embedding, added to each patch's
+    mean_share: float = 0.6  # of the mean training picture's, taken off
+    least_fit: float = 5.0  # the logit that a name has to beat where no class fits
+    given_bonus: float = 2.0
+    sure: float = 0.3  # a tag with a lower score counts for less
+    share_power: float = 1.4  # a box's score is (objectness * share ** this) ** `score_power`
+    score_power: float = 0.6
+    part_penalty: float = 0.6
+    demotion: float = 0.8  # of a class's score, for a box that is surely something else
 
 
 @dataclass(frozen=True)
@@ -134,6 +150,7 @@ class ModelConfig:
     keywords: KeywordConfig = KeywordConfig()
     lstm: LstmConfig = LstmConfig()
     lexicon: LexiconConfig = LexiconConfig()
+    naming: NamingConfig = NamingConfig()
 
     def changed(self, parts: Mapping[str, Mapping[str, Any]]) -> "ModelConfig":
         """With those fields of those parts set, as JSON gives them."""

@@ -53,18 +53,19 @@ FINE_TUNING = dict.fromkeys(SCHEDULES, _SKIPPED) | {
     "decoder": Schedule(epochs=2, batch=8, rate=1e-4, weight_decay=0, min_steps=120),
 }
 
-_BASE = ModelConfig(SIGLIP, DetectorConfig(width=256), lexicon=LexiconConfig(names=12))
-_BASE_SCHEDULES = {
-    name: replace(schedule, cpu_bfloat16=True)
-    for name, schedule in (
-        SCHEDULES
-        | {
-            "tagger": _SKIPPED,
-            "keywords": Schedule(epochs=4, batch=512, rate=2e-3, weight_decay=0.1),
-            "decoder": Schedule(epochs=3, batch=96, rate=2e-3, weight_decay=0.1),
-            "self-critical": Schedule(epochs=1, batch=64, rate=1.2e-4, weight_decay=0),
-        }
-    ).items()
+# These trained `base`, on a GPU.
+_BASE = ModelConfig(
+    SIGLIP,
+    DetectorConfig(width=256, blocks=4, fine_width=64),
+    keywords=KeywordConfig(width=320),
+    lexicon=LexiconConfig(names=12, summaries=2),
+)
+_BASE_SCHEDULES = dict.fromkeys(SCHEDULES, _SKIPPED) | {
+    "detector": Schedule(12, 256, 4e-3, cpu_bfloat16=True, augmented=True),
+    "attributes": Schedule(5, 512, 3e-3, weight_decay=0.2),
+    "keywords": Schedule(6, 512, 2e-3, weight_decay=0.1),
+    "decoder": Schedule(6, 256, 2.5e-3, weight_decay=0.1, cpu_bfloat16=True, augmented=True),
+    "self-critical": Schedule(4, 256, 2.5e-4, weight_decay=0, cpu_bfloat16=True),
 }
 _BASE_TUNING = {"min_tag_score": 0.1}
 

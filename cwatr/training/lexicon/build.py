@@ -15,7 +15,8 @@ from cwatr.training.lexicon.selection import Candidate, frequency
 from cwatr.training.lexicon.wordnet import WordNet
 
 _KNOWN = 0.3  # a rare name's least likeness to its kin, or the text tower reads it otherwise
-_SYNONYM, _PARENT = 0.45, 0.1  # the least likeness for WordNet's word to be taken for either
+_SYNONYM, _PARENT = 0.45, 0.3  # the least likeness for WordNet's word to be taken for either
+_SAME = 0.88  # names this alike are one, whatever WordNet says
 _COMMON = 3.2  # the Zipf frequency from which a name can stand in for its children
 
 
@@ -53,7 +54,7 @@ def build_lexicon(
                 key if alike and (key not in groups or each.name not in labels) else each.name
             ].append(index)
 
-    places = {key: place for place, key in enumerate(groups)}
+    places = _join_twins(groups, found, labels, centred)
     leads = [members[0] for members in groups.values()]
 
     def parent(key: object, lead: int) -> int:
@@ -65,6 +66,8 @@ def build_lexicon(
         kin = [sense] * (key != sense) + wordnet.ancestors(sense)
         for place in (places[each] for each in kin if each in places):
             other = found[leads[place]]
+            if leads[place] == lead:
+                continue
             common = other.listed or (" " not in other.name and frequency(other.name) >= _COMMON)
             if common and centred[lead] @ centred[leads[place]] >= _PARENT:
                 return place
@@ -76,7 +79,44 @@ def build_lexicon(
         synonyms = tuple(found[index].name for index in rest)
         names.append(Name(text, plural_of(text, kind), kind, parent(key, lead), synonyms))
     listed = torch.tensor([found[lead].listed for lead in leads])
-    return Lexicon(tuple(names), embeddings[leads], listed)
+    return Lexicon(tuple(_without_cycles(names)), embeddings[leads], listed)
+
+
+def _join_twins(
+    groups: dict[object, list[int]],
+    found: Sequence[Candidate],
+    labels: Sequence[str],
+    centred: Tensor,
+) -> dict[object, int]:
+    """Move "snow board" into the group of "snowboard". Gives the place of every former key."""
+    keys, leads = [*groups], [members[0] for members in groups.values()]
+    likeness, nearest = (centred[leads] @ centred[leads].T).tril(-1).max(1)
+    places: dict[object, int] = {}
+    kept: list[object] = []
+    for key, lead, alike, other in zip(
+        keys, leads, likeness.tolist(), nearest.tolist(), strict=True
+    ):
+        name, twin = found[lead].name, found[leads[other]].name
+        same = alike >= _SAME or name.replace(" ", "") == twin.replace(" ", "")
+        if alike and same and name not in (*labels, *words.PEOPLE, *words.GRAPHICS):
+            places[key] = places[keys[other]]
+            groups[kept[places[key]]] += groups.pop(key)
+        else:
+            places[key] = len(kept)
+            kept.append(key)
+    return places
+
+
+def _without_cycles(names: list[Name]) -> list[Name]:
+    """Joining twins can make a name its own ancestor."""
+    for place in range(len(names)):
+        seen, above = {place}, names[place].parent
+        while above >= 0 and above not in seen:
+            seen.add(above)
+            above = names[above].parent
+        if above == place:
+            names[place] = names[place]._replace(parent=-1)
+    return names
 
 
 def _has(wordnet: WordNet, sense: int, name: str) -> bool:

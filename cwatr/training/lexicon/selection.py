@@ -89,6 +89,8 @@ def _is_fit(name: str, senses: list[int], wordnet: WordNet, trusted: bool) -> bo
         return False
     if words.BANNED_WORDS.intersection(parts) or english.ORIGIN_WORDS.intersection(parts):
         return False
+    if "and" in parts and not wordnet.senses(name):  # a list's heading: "moths and butterflies"
+        return False
     if parts[0] == "human" or (english.attribute_of(name) and not trusted):
         return False
     known = name if wordnet.senses(name) else parts[-1]

@@ -43,7 +43,8 @@ MEANINGS = {
 BANNED_BRANCHES = _names(
     """drug, excrement, hormone, microorganism, hominid, body part, fictional animal, prosthesis,
     vestment, instrument of torture, instrument of execution, contraceptive, creepy-crawly, chemical
-    element, chemical, undergarment, taxonomic group, nutrient, vitamin"""
+    element, chemical, undergarment, taxonomic group, nutrient, vitamin, brothel, correctional
+    institution"""
 )
 BANNED_WORDS = _names(
     """hijab, burqa, niqab, chador, abaya, yashmak, turban, yarmulke, skullcap, kaffiyeh, tallith,
@@ -52,7 +53,11 @@ BANNED_WORDS = _names(
     hottentot, kaffir, coolie, dildo, vibrator, dummy, dwarf, midget, pygmy, pigmy, albino, mongrel,
     beast, brute, vermin, pest, parasite, freak, toupee, hairpiece, denture, maternity,
     straitjacket, blackface, racer, sucker, man, woman, lady, girl, boy, child, baby's, native,
-    tribal, slave, prison, jail, corpse, cadaver, confederate, swastika, noose"""
+    tribal, slave, prison, jail, corpse, cadaver, confederate, swastika, noose, gulag,
+    concentration, refugee, harem, whorehouse, morgue, hospice, nunnery, boudoir, marriage, carcass,
+    ecclesiastical, clerical, cincture, veil, hearing, shit, crapper, slop, butt, dick, dickie,
+    dickey, fag, faggot, bastard, rape, nipple, horny, stripper, swine, boys, girls, adam, japan,
+    jerry, golliwog, bondage"""
 )
 # Too wide to tell anything of a picture. None is a name, or stands in for one.
 VAGUE = _names(
@@ -68,5 +73,7 @@ VAGUE = _names(
     nature, body, head, face, back, opening, housing, shelter, enclosure, barrier, restraint,
     control, display, furnishing, accessory, appliance, wear, apparel, attire, garment, selfie,
     photo, photograph, picture, image, shot, portrait, closeup, snapshot, view, scene, background,
-    color, stock, good, thing, whole, light, white, dark, repast, wearable"""
+    color, stock, good, thing, whole, light, white, dark, repast, wearable, commuter, manhattan, tv
+    genre, digitigrade, plantigrade, pachyderm, lodging, lodgings, decker bus, fruits shop, upgrade,
+    strip, stripe, scrap, transcription, stars and bars"""
 )
