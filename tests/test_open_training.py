@@ -69,7 +69,7 @@ def trained(tmp_path_factory):
         attributes=sizes.AttributeConfig(width=32, crop=4),
         decoder=sizes.DecoderConfig(48, 2, hidden=64, max_tokens=9, attributes=2, regions=3),
         keywords=sizes.KeywordConfig(width=32),
-        lexicon=sizes.LexiconConfig(names=4, copied=3, mean_share=1),
+        lexicon=sizes.LexiconConfig(names=4, copied=3, mean_share=1, temperature=0.1),
         naming=sizes.NamingConfig(candidates=16),
     )
     with published(weights, BACKBONE.repository, folder / "hub"):

@@ -49,7 +49,7 @@ SIGLIP = BackboneConfig(
     kind="siglip",
     prefix="vision_model.",
     per_token=(6, 10, 11, 12),
-    merge=(7, 80),
+    merge=(7, 72),
 )
 
 

@@ -16,6 +16,7 @@ from cwatr.training.lexicon.wordnet import WordNet
 
 _KNOWN = 0.3  # a rare name's least likeness to its kin, or the text tower reads it otherwise
 _SYNONYM, _PARENT = 0.45, 0.3  # the least likeness for WordNet's word to be taken for either
+_LISTED_SYNONYM = 0.78  # people tell a door from a doorway, though WordNet has a sense for both
 _SAME = 0.88  # names this alike are one, whatever WordNet says
 _COMMON = 3.2  # the Zipf frequency from which a name can stand in for its children
 
@@ -49,7 +50,8 @@ def build_lexicon(
         each, (sense, likeness) = found[index], chosen[index]
         if each.listed or likeness >= _KNOWN:
             key = sense if sense and _has(wordnet, sense, each.name) else each.name
-            alike = key not in groups or centred[groups[key][0]] @ centred[index] >= _SYNONYM
+            least = _LISTED_SYNONYM if each.listed else _SYNONYM
+            alike = key not in groups or centred[groups[key][0]] @ centred[index] >= least
             groups[
                 key if alike and (key not in groups or each.name not in labels) else each.name
             ].append(index)

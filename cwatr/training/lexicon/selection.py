@@ -64,6 +64,7 @@ def _common_nouns(wordnet: WordNet) -> Iterator[Candidate]:
     for noun in sorted(wordnet, key=lambda noun: (" " in noun, -frequency(noun))):
         name, senses = noun.replace("-", " "), wordnet.visible(noun)
         if not senses or not _is_fit(name, senses, wordnet, trusted=False):
+            taken.update(senses[:1] * (name in words.BANNED_WORDS))  # and so are its synonyms
             continue
         synset = wordnet.synsets[senses[0]]
         leads = synset.lemmas[0].lower() == noun

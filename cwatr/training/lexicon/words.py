@@ -75,5 +75,5 @@ VAGUE = _names(
     photo, photograph, picture, image, shot, portrait, closeup, snapshot, view, scene, background,
     color, stock, good, thing, whole, light, white, dark, repast, wearable, commuter, manhattan, tv
     genre, digitigrade, plantigrade, pachyderm, lodging, lodgings, decker bus, fruits shop, upgrade,
-    strip, stripe, scrap, transcription, stars and bars"""
+    strip, stripe, scrap, transcription, stars and bars, living accommodations"""
 )
