@@ -75,13 +75,13 @@ class LexiconConfig:
     names: int = 0  # a picture's best names, which may label boxes; 0 is a closed vocabulary
     copied: int = 8  # of those, the ones that the decoder reads and may copy
     summaries: int = 3  # more context tokens for the whole picture's embedding
-    mean_share: float = 0.4  # of the mean training picture, taken off each picture's embedding
-    rare_penalty: float = 2.0  # these four are in logits
+    mean_share: float = 0.25  # of the mean training picture, taken off each picture's embedding
+    rare_penalty: float = 1.3  # these four are in logits
     graphic_bonus: float = 0.0
     animal_margin: float = 0.0
     given_bonus: float = 2.0  # for one of the user's own names
     temperature: float = 1.4
-    sure: float = 0.65  # with less of its siblings' probability, a name yields to its parent
+    sure: float = 0.7  # with less of its siblings' probability, a name yields to its parent
 
 
 @dataclass(frozen=True)

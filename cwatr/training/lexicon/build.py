@@ -130,7 +130,8 @@ def _precedence(
 ) -> tuple[object, ...]:
     """Which of several synonyms is said."""
     leads = bool(sense) and wordnet.synsets[sense or 0].lemmas[0].lower() == each.name
-    return each.name not in labels, not each.listed, not leads, -frequency(each.name), each.name
+    rarity = each.name.count(" ") - frequency(each.name)  # a phrase is rarer than its words
+    return each.name not in labels, not each.listed, round(rarity - 0.4 * leads, 2), each.name
 
 
 def _senses(
