@@ -43,21 +43,21 @@ MEANINGS = {
 BANNED_BRANCHES = _names(
     """drug, excrement, hormone, microorganism, hominid, body part, fictional animal, prosthesis,
     vestment, instrument of torture, instrument of execution, contraceptive, creepy-crawly, chemical
-    element, chemical, undergarment, taxonomic group, nutrient, vitamin, brothel, correctional
-    institution"""
+    element, chemical, undergarment, taxonomic group, nutrient, vitamin, mental hospital, penal
+    institution, brothel, correctional institution"""
 )
 BANNED_WORDS = _names(
-    """hijab, burqa, burka, chuddar, kippah, purdah, mental, niqab, chador, abaya, yashmak, turban,
-    yarmulke, skullcap, kaffiyeh, tallith, wimple, habit, headscarf, sari, fez, slum, ghetto,
-    asylum, madhouse, nursing, brothel, bitch, ass, jackass, cock, tit, booby, pussy, coon, gypsy,
-    jew, negro, nigger, squaw, eskimo, hottentot, kaffir, coolie, dildo, vibrator, dummy, dwarf,
-    midget, pygmy, pigmy, albino, mongrel, beast, brute, vermin, pest, parasite, freak, toupee,
-    hairpiece, denture, maternity, straitjacket, blackface, racer, sucker, man, woman, lady, girl,
-    boy, child, baby's, native, tribal, slave, prison, jail, corpse, cadaver, confederate, swastika,
-    noose, gulag, concentration, refugee, harem, whorehouse, morgue, hospice, nunnery, boudoir,
-    marriage, carcass, ecclesiastical, clerical, cincture, veil, hearing, shit, crapper, slop, butt,
-    dick, dickie, dickey, fag, faggot, bastard, rape, nipple, horny, stripper, swine, boys, girls,
-    adam, japan, jerry, golliwog, bondage"""
+    """hijab, burqa, burka, chuddar, kippah, purdah, mental, psychiatric, niqab, chador, abaya,
+    yashmak, turban, yarmulke, skullcap, kaffiyeh, tallith, wimple, habit, headscarf, sari, fez,
+    slum, ghetto, asylum, madhouse, nursing, brothel, bitch, ass, jackass, cock, tit, booby, pussy,
+    coon, gypsy, jew, negro, nigger, squaw, eskimo, hottentot, kaffir, coolie, dildo, vibrator,
+    dummy, dwarf, midget, pygmy, pigmy, albino, mongrel, beast, brute, vermin, pest, parasite,
+    freak, toupee, hairpiece, denture, maternity, straitjacket, blackface, racer, sucker, man,
+    woman, lady, girl, boy, child, baby's, native, tribal, slave, prison, jail, corpse, cadaver,
+    confederate, swastika, noose, gulag, concentration, refugee, harem, whorehouse, morgue, hospice,
+    nunnery, boudoir, marriage, carcass, ecclesiastical, clerical, cincture, veil, hearing, shit,
+    crapper, slop, butt, dick, dickie, dickey, fag, faggot, bastard, rape, nipple, horny, stripper,
+    swine, boys, girls, adam, japan, jerry, golliwog, bondage"""
 )
 # Too wide to tell anything of a picture. None is a name, or stands in for one.
 VAGUE = _names(
@@ -73,8 +73,8 @@ VAGUE = _names(
     nature, body, head, face, back, opening, housing, shelter, enclosure, barrier, restraint,
     control, display, furnishing, accessory, appliance, wear, apparel, attire, garment, selfie,
     photo, photograph, picture, image, shot, portrait, closeup, snapshot, view, scene, background,
-    color, stock, good, thing, whole, light, white, dark, repast, tie in, kite balloon, surveillance
-    system, wearable, commuter, manhattan, tv genre, digitigrade, plantigrade, pachyderm, lodging,
-    lodgings, decker bus, fruits shop, upgrade, strip, stripe, scrap, transcription, stars and bars,
-    living accommodations"""
+    color, stock, good, thing, whole, light, white, dark, repast, linkup, tie in, kite balloon,
+    surveillance system, wearable, commuter, manhattan, tv genre, digitigrade, plantigrade,
+    pachyderm, lodging, lodgings, decker bus, fruits shop, upgrade, strip, stripe, scrap,
+    transcription, stars and bars, living accommodations"""
 )
