@@ -35,7 +35,9 @@ def gpu(swap_module, monkeypatch, cli):
     swap_module("cuda.bindings", SimpleNamespace(runtime=cuda, driver=Driver(cuda), nvrtc=nvrtc))
     swap_module("tensorrt", trt)
     monkeypatch.setattr(requirements, "BATCH_SIZES", (1,))  # each size is checked, on the CPU
-    for module in (requirements, importlib.import_module("cwatr.runtime.engines.gpu.ort_cuda")):
+    ort_cuda = importlib.import_module("cwatr.runtime.engines.gpu.ort_cuda")
+    monkeypatch.setattr(ort_cuda.OrtCudaExecutor, "batch_sizes", (1,))
+    for module in (requirements, ort_cuda):
         monkeypatch.setattr(module, "onnxruntime", lambda: ort)
 
     def load(device, precision="fp32"):

@@ -23,16 +23,16 @@ class Graph:
     outputs: dict[str, Tensor]
 
 
-def walk(model: Model, pixels: Tensor) -> Iterator[Graph]:
+def walk(model: Model, pixels: Tensor, beams: int = _BEAMS) -> Iterator[Graph]:
     """Run the model on `pixels` graph by graph, up to the first word."""
     decoder, count = model.decoder, len(pixels)
     tensors = {
         "pixels": pixels,
-        "tokens": torch.full((count, _BEAMS), START),
-        "parents": torch.zeros(count, _BEAMS, dtype=torch.long),
+        "tokens": torch.full((count, beams), START),
+        "parents": torch.zeros(count, beams, dtype=torch.long),
         "position": torch.zeros(1, dtype=torch.long),
         "logit_bias": torch.zeros(count, len(model.vocabulary.words)),
-        "forced": torch.full((count, _BEAMS), END),
+        "forced": torch.full((count, beams), END),
         **(given := model.detector_inputs()),
     }
 

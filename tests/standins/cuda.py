@@ -149,11 +149,12 @@ class Cuda:
             self.enqueue(stream, work)
         return (OK,)
 
-    def compute(self, session, inputs, outputs):
+    def compute(self, session, inputs, outputs, in_place=()):
         """Run an ONNX Runtime session on device memory; tensors are (address, dtype, shape)."""
         feeds = {name: self.view(*tensor) for name, tensor in inputs.items()}
         targets = {name: self.view(*tensor) for name, tensor in outputs.items()}
-        for a, b in itertools.product(targets.values(), [*feeds.values(), *targets.values()]):
+        apart = [x for name, x in feeds.items() if name not in in_place]
+        for a, b in itertools.product(targets.values(), [*apart, *targets.values()]):
             assert a is b or not np.shares_memory(a, b), "an output overlaps another tensor"
         for target, value in zip(targets.values(), session.run(list(targets), feeds), strict=True):
             assert (target.dtype, target.shape) == (value.dtype, value.shape)

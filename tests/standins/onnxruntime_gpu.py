@@ -1,7 +1,8 @@
 """A stand-in for onnxruntime-gpu: the CPU library, reading and writing the stand-in's memory."""
 
-import weakref
 from types import SimpleNamespace
+
+import onnx
 
 from cwatr.runtime.engines.sessions import onnxruntime
 
@@ -22,13 +23,15 @@ class Binding:
 class Session:
     io_binding = Binding
 
-    def __init__(self, library, file, options, providers, enable_fallback):
+    def __init__(self, library, file, options, providers, enable_fallback, **more):
         ((self.provider, settings),) = providers
         self.library, self.stream = library, int(settings["user_compute_stream"])
         assert "enable_cuda_graph" not in settings, "its own graphs are kept per thread, for ever"
-        self.runs, self.tf32 = 0, settings["use_tf32"] == "1"
-        library.sessions.append(weakref.ref(self))
-        self.session = onnxruntime().InferenceSession(file, options)
+        self.runs, model = 0, onnx.load_from_string(file)
+        assert model.opset_import[0].version < 19, "Equal and Pad would run on the CPU"
+        copies = (x for x in model.graph.node if x.op_type in ("Identity", "ScatterElements"))
+        self.in_place = {node.input[0] for node in copies}
+        self.session = onnxruntime().InferenceSession(file, options, **more)
 
     def get_providers(self):
         return [self.provider if self.library.has_cudnn else "CPUExecutionProvider"]
@@ -45,7 +48,9 @@ class Session:
         is_replayed = self.stream in cuda.captures
 
         def work():
-            library.tamper(cuda.compute(session, binding.inputs, binding.outputs), is_replayed)
+            library.tamper(
+                cuda.compute(session, binding.inputs, binding.outputs, self.in_place), is_replayed
+            )
 
         work.kind = "callback" if self.library.frees_by_callback else "kernel"
         cuda.enqueue(self.stream, work)
@@ -58,7 +63,6 @@ def onnxruntime_gpu(cuda):
         __version__=real.__version__,
         has_cudnn=True,
         frees_by_callback=False,
-        sessions=[],
         tamper=lambda outputs, is_replayed: None,
         SessionOptions=real.SessionOptions,
         RunOptions=real.RunOptions,

@@ -4,7 +4,7 @@ Only large matrix products, and what follows from them element by element, becom
 Normalisation, softmax, residual sums, masks, box geometry, and all inputs and outputs stay FP32.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,13 +18,18 @@ HALF_SUFFIX = ":fp16"
 _QDQ = ("QuantizeLinear", "DequantizeLinear")
 _FOLLOWERS = frozenset("Add Mul Div Erf Relu Reshape Transpose Split Slice Unsqueeze".split())
 _SMALLEST = np.finfo(np.float16).smallest_subnormal
+_Rule = Callable[[onnx.NodeProto, Sequence[bool], Mapping[str, NDArray[Any]]], bool]
 
 
-def to_fp16(model: onnx.ModelProto) -> onnx.ModelProto:
+def to_fp16(
+    model: onnx.ModelProto, floats: set[str] | None = None, rule: _Rule | None = None
+) -> onnx.ModelProto:
+    """`floats` names the FP32 tensors, for a graph whose types ONNX cannot infer."""
     constants = constants_of(model)
     graph = _typed(model)
     described = (*graph.input, *graph.value_info, *graph.output)
-    floats = {v.name for v in described if v.type.tensor_type.elem_type == TensorProto.FLOAT}
+    inferred = {v.name for v in described if v.type.tensor_type.elem_type == TensorProto.FLOAT}
+    floats = inferred.union(floats or ())
     computed = floats - constants.keys()
     nodes: list[onnx.NodeProto] = []
     born_half: set[str] = set()
@@ -46,7 +51,7 @@ def to_fp16(model: onnx.ModelProto) -> onnx.ModelProto:
 
     for node in graph.node:
         variables = [name in born_half for name in node.input if name in computed]
-        half = _runs_in_half(node, variables, constants)
+        half = (rule or runs_in_half)(node, variables, constants)
         if node.op_type in _QDQ:  # a scale of 0 is invalid
             constants[node.input[1]] = np.maximum(constants[node.input[1]], _SMALLEST)
         node.input[:] = [as_type(name, half) for name in node.input]
@@ -69,7 +74,7 @@ def _typed(model: onnx.ModelProto) -> onnx.GraphProto:
     return onnx.shape_inference.infer_shapes(structure).graph
 
 
-def _runs_in_half(
+def runs_in_half(
     node: onnx.NodeProto, variables: Sequence[bool], constants: Mapping[str, NDArray[Any]]
 ) -> bool:
     """`variables` says of each computed float input whether it is FP16 already."""

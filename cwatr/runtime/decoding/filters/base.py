@@ -21,7 +21,7 @@ class Hypothesis:
 
 def occurs(candidates: NDArray[Any], history: NDArray[Any]) -> NDArray[np.bool_]:
     """Whether each candidate is in its beam's history."""
-    # The search stores time as the outer axis, so NumPy reduces whole blocks and not many short rows.
+    # Time is the outer axis in memory, so NumPy reduces whole blocks and not many short rows.
     found: NDArray[np.bool_] = np.logical_or.reduce(
         history.transpose(2, 0, 1)[..., None] == candidates
     )

@@ -3,21 +3,27 @@
 from collections.abc import Mapping
 from typing import Any
 
+import onnx
+
+from cwatr.runtime.build.graphs import serialized
 from cwatr.runtime.engines.backend import PERCEPTION_GRAPHS
 from cwatr.runtime.engines.gpu.cuda import Launch, Stream
 from cwatr.runtime.engines.gpu.requirements import BATCH_SIZES, CUDA_PROVIDER, CUDA_REMEDY
+from cwatr.runtime.engines.gpu.rewriting.cuda_form import cuda_form, states_in_place
 from cwatr.runtime.engines.sessions import onnxruntime
 from cwatr.runtime.errors import DeviceError
 from cwatr.runtime.store.bundle import Bundle
 
+_UNWANTED = ["GatherSliceToSplitFusion"]  # it would bring back uneven splits
+
 
 class OrtCudaExecutor:
-    batch_sizes = BATCH_SIZES
-    in_place: frozenset[str] = frozenset()
+    batch_sizes = (*BATCH_SIZES, 128)  # one costs nothing until it is used
 
     def __init__(self, bundle: Bundle, precision: str) -> None:
-        self._bundle, self._files = bundle, bundle.graphs(precision)
-        self._tf32 = precision != "fp32"
+        self._bundle, self._files = bundle, bundle.graphs("fp32")
+        self._precision = precision
+        self.in_place = states_in_place(onnx.load(self._files["step"]).graph)
         self._ort = onnxruntime()
         if hasattr(self._ort, "preload_dlls"):  # from 1.21: finds CUDA and cuDNN in pip's folders
             self._ort.preload_dlls()
@@ -53,16 +59,22 @@ class OrtCudaExecutor:
     def _open(self, graph: str, sizes: Mapping[str, int]) -> Any:
         options = self._ort.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = 1, 3
-        for name, size in sizes.items():
-            options.add_free_dimension_override_by_name(name, size)
+        # The other graphs are small: their casts would take longer than TF32 does.
+        half = (graph, self._precision) == ("backbone", "fp16")
+        content = b"".join(serialized(cuda_form(onnx.load(self._files[graph]), sizes, half)))
         provider = {
             "user_compute_stream": str(self.stream.handle),
+            "enable_skip_layer_norm_strict_mode": "1",  # or older versions sum squares in FP16
             "cudnn_conv_algo_search": "HEURISTIC",
-            "use_tf32": str(int(self._tf32)),
+            "use_tf32": str(int(self._precision != "fp32")),
         }
         try:
             session = self._ort.InferenceSession(
-                self._files[graph], options, [(CUDA_PROVIDER, provider)], enable_fallback=0
+                content,
+                options,
+                [(CUDA_PROVIDER, provider)],
+                enable_fallback=0,
+                disabled_optimizers=_UNWANTED,
             )
         except Exception as error:
             raise DeviceError(f"ONNX Runtime cannot load the {graph} graph: {error}") from error
