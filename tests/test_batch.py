@@ -111,7 +111,7 @@ def test_a_crash_or_hang_costs_one_record(batch_in_processes, out, tmp_path, mon
 def test_a_gpu_out_of_memory_gets_smaller_batches(bundle, monkeypatch):
     engine, real = Engine(Setup({"model": bundle.folder, "device": "cpu"}, 1)), Pipeline.run
 
-    def run(self, frames, request):
+    def run(self, frames, request, overlapped):
         if len(frames) > 2:
             raise DeviceError("cudaMalloc failed: out of memory")
         return real(self, frames, request)

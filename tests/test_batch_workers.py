@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 from cwatr import DeviceError
-from cwatr.batch import pool, process
+from cwatr.batch import crew, process
 from cwatr.batch.cluster import share_of
 from cwatr.batch.worker import Ready
 from cwatr.runtime.engines.devices import Choice
@@ -33,8 +33,8 @@ def machine(batch, out, tmp_path, monkeypatch):
                 self.ready = Ready(Choice(device_found, "fp16", "a CPU build"), 32)
 
         monkeypatch.setattr(process, "Process", OnGpu)
-        monkeypatch.setattr(pool, "visible_gpus", lambda _: ["3", "5"])
-        monkeypatch.setattr(pool, "usable_cores", lambda: cores)
+        monkeypatch.setattr(crew, "visible_gpus", lambda _: ["3", "5"])
+        monkeypatch.setattr(crew, "usable_cores", lambda: cores)
         summary = batch(folder, **{"device": "auto", "workers": None, "threads": None} | options)
         assert pictures(out, folder) == {"0.jpg": 0, "1.jpg": 1}
         return summary.workers, Counter(started)

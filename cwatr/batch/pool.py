@@ -1,20 +1,17 @@
 """Worker processes, so that a picture that crashes or hangs one costs only its own record."""
 
 import queue
-import sys
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
 
+from cwatr.batch.crew import Crew
 from cwatr.batch.fetching import is_remote
 from cwatr.batch.items import Chunk, Item, Shard, ShardEnd, Unit
-from cwatr.batch.places import Place, cpu_places, gpu_places, visible_gpus
 from cwatr.batch.process import LostError, Worker
 from cwatr.batch.shards import read_shard
-from cwatr.batch.worker import CHUNKS_AT_ONCE, Done, Fetch, is_out_of_memory
-from cwatr.runtime.engines.cores import usable_cores
-from cwatr.runtime.errors import DeviceError
+from cwatr.batch.worker import CHUNKS_AT_ONCE, Done, Fetch
 from cwatr.runtime.options import Options
 from cwatr.runtime.threads import in_order
 
@@ -32,9 +29,7 @@ class Pool:
         counts: tuple[int | None, int | None],
         cores: int | None = None,
     ) -> None:
-        self._options, self._timeout, self._counts = options, timeout, counts
-        self._cores, self._gpus = cores or usable_cores(), visible_gpus(options["device"])
-        self._made: list[Worker] = []
+        self._crew, self._timeout = Crew(options, counts, cores), timeout
         self._free: queue.SimpleQueue[Worker] = queue.SimpleQueue()
         self._threads, self._alone = ThreadPoolExecutor(1), threading.Lock()
         self._chunk, self.workers = _CPU_CHUNK, 0
@@ -56,42 +51,17 @@ class Pool:
 
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
-        for worker in self._made:
-            worker.close()
+        self._crew.close()
 
     def _start(self) -> None:
-        workers = self._on_gpus() if self._gpus else []
-        workers = workers or self._make(cpu_places(self._options, self._counts[1], self._cores))
+        workers = self._crew.start()
+        if self._crew.gpu_batch_size:
+            self._chunk = 2 * self._crew.gpu_batch_size
         for worker in workers * CHUNKS_AT_ONCE:
             self._free.put(worker)
-        (self._quarantine,) = self._make([workers[-1].place])
+        (self._quarantine,) = self._crew.make([workers[-1].place])
         self._threads = ThreadPoolExecutor(len(workers) * CHUNKS_AT_ONCE)
         self.workers = len(workers)
-
-    def _on_gpus(self) -> list[Worker]:
-        """None if `auto` finds them unusable. The first starts alone, as it may build engines."""
-        (first,) = self._make(self._gpu_places(self._options)[:1])
-        choice, batch_size = first.process().ready
-        if choice.device == "cpu":
-            first.close()
-            print(f"cwatr: running on the CPU ({choice.reason})", file=sys.stderr)
-            return []
-        # No worker may fall back to the CPU by itself, also when it is started again.
-        chosen: Options = {**self._options, "device": choice.device, "precision": choice.precision}
-        first.place, *places = self._gpu_places(chosen)
-        self._chunk, others = 2 * batch_size, self._make(places)
-        self._threads = ThreadPoolExecutor(max(1, len(others)))
-        fits = [*self._threads.map(_fits, others)]
-        if not all(fits):
-            print(f"cwatr: GPU memory is enough for {1 + sum(fits)} workers", file=sys.stderr)
-        return [first, *(worker for worker, fit in zip(others, fits, strict=True) if fit)]
-
-    def _gpu_places(self, options: Options) -> list[Place]:
-        return gpu_places(options, self._gpus, self._counts[0], self._cores)
-
-    def _make(self, places: Sequence[Place]) -> list[Worker]:
-        self._made += (workers := [*map(Worker, places)])
-        return workers
 
     def _chunks(
         self, entries: Iterable[Item | ShardEnd]
@@ -145,13 +115,3 @@ class Pool:
             except LostError as error:
                 return item.failed(f"the worker failed on this picture: {error}")
         return done.items[0]
-
-
-def _fits(worker: Worker) -> bool:
-    try:
-        worker.process()
-    except DeviceError as error:
-        if not is_out_of_memory(error):
-            raise
-        return False
-    return True

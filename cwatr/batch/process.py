@@ -47,7 +47,7 @@ class Process:
 
     @property
     def alive(self) -> bool:
-        return not self._ended.done()
+        return self._process.returncode is None and not self._ended.done()
 
     def call(self, request: object, timeout: float | None) -> Any:
         number = next(self._numbers)
@@ -98,6 +98,10 @@ class Worker:
         self.place, self._starting = place, threading.Lock()
         self._process: Process | None = None
         self._closed = False
+
+    @property
+    def alive(self) -> bool:
+        return bool(self._process and self._process.alive)
 
     def process(self) -> Process:
         with self._starting:

@@ -7,7 +7,7 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import IO, Any, NamedTuple
 
@@ -19,6 +19,7 @@ from cwatr.runtime.errors import CwatrError, DeviceError, PictureError
 from cwatr.runtime.options import Options
 from cwatr.runtime.output.results import Result
 from cwatr.runtime.pictures.reading import Frame, read_frame
+from cwatr.runtime.request import Request
 
 CHUNKS_AT_ONCE = 2  # one is decoded while the other is captioned
 _FETCHERS = 16
@@ -28,6 +29,7 @@ _OUT_OF_MEMORY = re.compile("out of memory|GPU memory|failed to allocate", re.IG
 class Setup(NamedTuple):
     options: Options
     decoders: int
+    engine: "Callable[[Setup], Engine] | None" = None  # in place of `Engine`
 
 
 class Ready(NamedTuple):
@@ -65,19 +67,29 @@ class Engine:
         alone = captioner.device == "cpu" and captioner.threads == 1
         self._clock = time.thread_time if alone else time.perf_counter
 
+    def answer(self, request: Any) -> object:
+        return self.fetch(request) if isinstance(request, Fetch) else self(request)
+
     def fetch(self, request: Fetch) -> list[Unit]:
         return list(self._fetchers.map(lambda item: fetch(item, request.timeout), request.items))
 
     def __call__(self, items: Sequence[Item]) -> Done:
         read = list(self._decoders.map(self._decode, self._fetchers.map(look_at_file, items)))
-        frames, results = [frame for _, frame in read if frame], list[Result]()
+        frames = [frame for _, frame in read if frame]
         with self._inference:
             start = self._clock()
-            while len(results) < len(frames):
-                results += self._caption(frames[len(results) :][: self.batch_size])
+            results = self.caption(frames, self._pipeline.request())
             seconds = self._clock() - start
         records = (result.to_dict() for result in results)
         return Done([item.finished(next(records)) if x else item for item, x in read], seconds)
+
+    def caption(
+        self, frames: Sequence[Frame], request: Request, overlapped: bool = False
+    ) -> list[Result]:
+        results: list[Result] = []
+        while len(results) < len(frames):
+            results += self._caption(frames[len(results) :][: self.batch_size], request, overlapped)
+        return results
 
     def _decode(self, item: Item) -> tuple[Item, Frame | None]:
         if item.content is None:
@@ -87,10 +99,10 @@ class Engine:
         except PictureError as error:
             return item.failed(error.cause), None
 
-    def _caption(self, frames: Sequence[Frame]) -> list[Result]:
+    def _caption(self, frames: Sequence[Frame], request: Request, overlapped: bool) -> list[Result]:
         """Nothing, and smaller batches from now on, if the GPU is out of memory."""
         try:
-            return self._pipeline.run(frames, self._pipeline.request())
+            return self._pipeline.run(frames, request, overlapped=overlapped)
         except DeviceError as error:
             if len(frames) == 1 or not is_out_of_memory(error):
                 raise
@@ -112,9 +124,9 @@ def serve(requests: IO[bytes], replies: IO[bytes]) -> None:
         outcome: object
         try:
             if engine:
-                outcome = engine.fetch(request) if isinstance(request, Fetch) else engine(request)
+                outcome = engine.answer(request)
             else:
-                engine = Engine(request)
+                engine = (request.engine or Engine)(request)
                 outcome = engine.ready
         except Exception as error:
             ours = isinstance(error, CwatrError | ImportError)
@@ -129,7 +141,8 @@ def serve(requests: IO[bytes], replies: IO[bytes]) -> None:
 
 
 def main() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the job decides what Ctrl-C means
+    for number in (signal.SIGINT, signal.SIGTERM):  # the parent decides what they mean
+        signal.signal(number, signal.SIG_IGN)
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # a library that prints must not garble the replies
     try:

@@ -9,6 +9,7 @@ from PIL import Image
 MAX_PIXELS = 250_000_000
 TOO_LARGE = f"larger than the limit of {MAX_PIXELS // 10**6} megapixels"
 
+_megapixels = MAX_PIXELS // 10**6
 _pillow_limit_lock = threading.Lock()
 
 
@@ -16,9 +17,21 @@ class RefusedError(Exception):
     """A cause that still lacks the picture's name."""
 
 
+class TooLargeError(RefusedError):
+    """It has too many pixels."""
+
+
+def lower_pixel_limit(megapixels: int) -> None:
+    """For this whole process."""
+    global _megapixels
+    _megapixels = min(_megapixels, megapixels)
+
+
 def check_size(width: int, height: int) -> None:
-    if width * height > MAX_PIXELS:
-        raise RefusedError(f"{width}x{height} is {TOO_LARGE}")
+    if width * height > _megapixels * 10**6:
+        raise TooLargeError(
+            f"{width}x{height} is larger than the limit of {_megapixels} megapixels"
+        )
     if width * height == 0:
         raise RefusedError("the picture has no pixels")
 
