@@ -10,11 +10,14 @@ from importlib import import_module
 from cwatr import __version__
 from cwatr.runtime.errors import CwatrError, UsageError
 
-_COMMANDS = "caption batch stream names bench evaluate train export calibrate build doctor".split()
+_COMMANDS = (
+    "caption batch stream serve names bench evaluate train export calibrate build doctor".split()
+)
 _EXTRA_OF = {
     **dict.fromkeys(("torch", "onnxscript", "onnx_ir", "scipy", "nltk", "transformers"), "train"),
     **dict.fromkeys(("inflect", "wordfreq"), "train"),
     **dict.fromkeys(("fsspec", "httpx2", "pyarrow", "tenacity"), "batch"),
+    **dict.fromkeys(("aiohttp", "multipart", "prometheus_client"), "serve"),
     "av": "video",
     "matplotlib": "bench",
     "pycocotools": "eval",
