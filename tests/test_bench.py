@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import re
 from types import SimpleNamespace
 
 import numpy as np
@@ -11,6 +12,7 @@ import pytest
 from cwatr.bench import machine, runs, sensors, tegrastats
 from cwatr.bench.energy import joules
 from tests.shapes import write_shapes
+from tests.tiny import RELEASED
 
 # Each board's rails in milliwatts, and its total in watts.
 BOARDS = {
@@ -162,11 +164,19 @@ def test_a_report_on_a_mock_jetson(write, cli, bundle, tmp_path, monkeypatch):
     out = cli("bench", "--compare", *files, "--html", tmp_path / "page.html")[1]
     assert next(line for line in out.splitlines() if "cold start" in line).endswith("3.00")
     page = (tmp_path / "page.html").read_text()
-    assert ("data:image/svg" in page, "<b>" in page, "http" in page) == (True, False, False)
+    assert ("data:image/svg" in page, "<b>Nano" in page, "http" in page) == (True, False, False)
     files[1].write_text(json.dumps(report | {"format_version": 2}))
     assert "newer cwatr" in cli("bench", "--compare", *files)[2]
 
 
-def test_a_missing_sensor_is_unavailable_not_zero(write, cli, bundle):
-    report = json.loads(cli("bench", "--json", "--count", 1, "--model", bundle.folder)[1])
+def test_a_missing_sensor_is_unavailable_not_zero(write, cli, bundle, tmp_path):
+    models = ("--models", bundle.folder, RELEASED / "bundle")
+    report = json.loads(
+        cli("bench", "--json", "--count", 2, *models, "--html", tmp_path / "a.html")[1]
+    )
     assert set(report["power"].values()) == {"unavailable"}
+    assert (report["pictures"], len(report["other_runs"])) == (2, 1)
+    page = (tmp_path / "a.html").read_text()
+    assert ("unavailable" in page, "No sensor was found for power" in page) == (False, True)
+    assert "2 captions of 2 pictures" in page
+    assert not re.search(r"<tr><td>[^<]*<td>[\d.,]+<", page)  # a figure without its unit

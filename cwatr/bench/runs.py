@@ -17,6 +17,7 @@ from cwatr.runtime.captioner import Captioner, pipeline_of
 from cwatr.runtime.engines.gpu.requirements import require_gpu
 from cwatr.runtime.errors import DataError, UsageError
 from cwatr.runtime.options import Options
+from cwatr.runtime.store.registry import find_model
 
 _WARM_UP = 5
 IDLE_SECONDS, LOADED_SECONDS = 3.0, 10.0  # NVML averages over about a second
@@ -52,7 +53,8 @@ def measure(
             "beams": request.rules.beams,
             "detail": request.detail,
             "model": captioner.bundle.identity,
-            "pictures": len(paths),
+            "model_name": find_model(loading["model"]).name,
+            "pictures": min(len(paths), plan.count),
             "fixed_tokens": plan.tokens,
         }
         timing.single_stream(captioner, files, _WARM_UP, plan.tokens)

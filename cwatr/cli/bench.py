@@ -3,6 +3,7 @@
 import argparse
 import json
 import math
+import os
 from pathlib import Path
 
 from cwatr.bench import PHOTOS
@@ -11,6 +12,7 @@ from cwatr.runtime.errors import PictureError, UsageError
 from cwatr.runtime.options import Options, check_count
 from cwatr.runtime.pictures.folders import expand
 from cwatr.runtime.store.files import write_atomically
+from cwatr.runtime.store.registry import DEFAULT_MODEL, MODELS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,6 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--rate", type=float, metavar="HZ", help="also feed a stream at a camera's rate")
     add("--batch-sizes", type=int, nargs="+", default=[], metavar="N", help="also time batches")
     add("--backends", nargs="+", metavar="DEVICE:PRECISION", help="such as cpu:int8 tensorrt:fp16")
+    add("--models", nargs="+", metavar="MODEL", help="a column for each (default for --html: all)")
     add("--json", action="store_true", help="print the whole report, with every sample")
     add("--html", type=Path, metavar="FILE", help="also write a page with plots")
     add("--compare", type=Path, nargs="+", metavar="FILE", help="show saved --json reports instead")
@@ -66,5 +69,14 @@ def _measure(options: argparse.Namespace) -> list[dict[str, object]]:
     for backend in options.backends or [f"{options.device}:{options.precision or ''}"]:
         device, _, precision = backend.partition(":")
         check_device(device, precision or None)
-        loadings.append({**options_of(options), "device": device, "precision": precision or None})
+        chosen: Options = {**options_of(options), "device": device, "precision": precision or None}
+        loadings += [{**chosen, "model": model} for model in _models(options)]
     return [measure(loading, paths, plan, references) for loading in loadings]
+
+
+def _models(options: argparse.Namespace) -> list[str | None]:
+    if options.models and options.model:
+        raise UsageError("give --model or --models, not both")
+    if options.html and not (options.models or options.model or os.environ.get("CWATR_MODEL")):
+        return [*dict.fromkeys([DEFAULT_MODEL, *MODELS])]
+    return options.models or [options.model]
