@@ -27,6 +27,7 @@ from cwatr.training.data.labels import labelled_boxes
 from cwatr.training.data.smoothing import fit_smoothing
 from cwatr.training.data.vocabulary import build_vocabulary, empty_vocabulary
 from cwatr.training.decoder.contexts import usable_captions
+from cwatr.training.decoder.warm_start import warm_start
 from cwatr.training.finetune.finetuning import FineTuning
 from cwatr.training.finetune.growth import grow, start_new_words
 from cwatr.training.finetune.rehearsal import Rehearsal
@@ -79,6 +80,7 @@ def prepare(
     corpus = cached(samples, model, nouns, features)
     if lexicon and isinstance(model, OpenModel):
         fill_lexicon(model, lexicon, corpus)
+        warm_start(model)
     kept = {}
     if lent:
         for part in ("standardize", "detector", "attributes"):
