@@ -1,6 +1,7 @@
-"""Whether the default model's attributes do real work, through its INT8 graphs.
+"""Whether a model's attributes do real work, through its INT8 graphs.
 
     python benchmarks/attributes.py --regions REGIONS.json --captions CAPTIONS.json --images DIR
+        [--model base]
 
 Needs the `train` extra: the graphs pool only their own boxes, so PyTorch pools the annotated ones.
 """
@@ -27,7 +28,7 @@ from cwatr.runtime.engines.cpu import CpuBackend, CpuRun
 from cwatr.runtime.pictures.reading import read_frame
 from cwatr.runtime.store.bundle import Bundle
 from cwatr.runtime.store.checkpoint import Checkpoint
-from cwatr.runtime.store.registry import MODELS
+from cwatr.runtime.store.registry import DEFAULT_MODEL, MODELS
 from cwatr.runtime.text.english import COLOURS, attribute_of, is_colour, is_person, split_words
 from cwatr.runtime.tuning import DEFAULT_DETAIL, Tuning
 
@@ -113,9 +114,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     for name in ("--regions", "--captions", "--images"):
         parser.add_argument(name, type=Path, required=True)
+    parser.add_argument("--model", choices=MODELS, default=DEFAULT_MODEL)
     options = parser.parse_args()
-    bundle = Captioner.load(device="cpu").bundle
-    model = from_checkpoint(Checkpoint.read(MODELS["small"].checkpoint))
+    bundle = Captioner.load(options.model, device="cpu").bundle
+    model = from_checkpoint(Checkpoint.read(MODELS[options.model].checkpoint))
     backend = CpuBackend(bundle.graphs("int8-cpu"), threads=2)
     report = colour_accuracy(
         model, bundle, backend, read_annotations([options.regions]), options.images

@@ -1,4 +1,4 @@
-"""The systems that `speed.py` times. Each is a function from a file's path to its tokens or text.
+"""More systems for `speed.py --all`. Each is a function from a file's path to its tokens or text.
 
 Where the weights are random the output means nothing, so 12 tokens are forced, as a caption has.
 """
@@ -6,7 +6,6 @@ Where the weights are random the output means nothing, so 12 tokens are forced, 
 import numpy as np
 import torch
 import transformers as hf
-from PIL import Image
 from torch import nn
 
 from cwatr.export.templates import trace
@@ -22,25 +21,7 @@ from cwatr.runtime.store.checkpoint import Checkpoint
 from cwatr.runtime.store.registry import MODELS
 from cwatr.runtime.text.vocabulary import END, START
 
-SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
-PROMPT = "Write a short caption for this image."
 TOKENS = 12
-
-
-def smolvlm():
-    """In FP32, greedy, at most 30 tokens, and without image splitting, its fastest setting."""
-    processor = hf.AutoProcessor.from_pretrained(SMOLVLM, do_image_splitting=False)
-    model = hf.AutoModelForImageTextToText.from_pretrained(SMOLVLM, dtype=torch.float32).eval()
-    turn = {"role": "user", "content": [{"type": "image"}, {"type": "text", "text": PROMPT}]}
-    prompt = processor.apply_chat_template([turn], add_generation_prompt=True)
-
-    def caption(path):
-        images = [Image.open(path).convert("RGB")]
-        inputs = processor(text=prompt, images=images, return_tensors="pt")
-        tokens = model.generate(**inputs, max_new_tokens=30, do_sample=False)
-        return processor.decode(tokens[0, inputs["input_ids"].shape[1] :], skip_special_tokens=True)
-
-    return caption
 
 
 def _greedy(model, side):
@@ -145,10 +126,9 @@ def cwatr_eager():
 
 
 PEERS = {
-    "cwatr in eager PyTorch, greedy, no cache": cwatr_eager,
+    "small in eager PyTorch, greedy, no cache": cwatr_eager,
     "GIT-base, ONNX Runtime INT8 with a KV cache (random weights)": git_base_onnx,
     "GIT-base, transformers (random weights)": git_base,
     "ViT-GPT2, transformers (random weights)": vit_gpt2,
     "BLIP-base, transformers (random weights)": blip_base,
-    "SmolVLM-256M-Instruct, transformers": smolvlm,
 }

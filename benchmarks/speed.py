@@ -1,6 +1,6 @@
 """File-to-caption time of cwatr and its peers, in turns on the same pictures and cores.
 
-    python benchmarks/speed.py PICTURES... [--count 20]
+    python benchmarks/speed.py PICTURES... [--count 20] [--all]
 
 Needs the `dev` extra. Run it on an otherwise idle machine.
 """
@@ -9,22 +9,25 @@ import argparse
 import statistics
 import sys
 import time
-from functools import partial
 
 import torch
 from peers import PEERS
 from roofline import least_milliseconds
+from smolvlm import SmolVlm, SmolVlmInt8
 from tabulate import tabulate
 
 from cwatr import Captioner
 from cwatr.runtime.engines.cores import default_threads
 from cwatr.runtime.pictures.folders import expand
+from cwatr.runtime.store.registry import MODELS
+from cwatr.training.engine.devices import in_bfloat16
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("pictures", nargs="+")
     parser.add_argument("--count", type=int, default=20)
+    parser.add_argument("--all", action="store_true", help="also the peers with random weights")
     options = parser.parse_args()
     found = [path for path in expand(options.pictures) if isinstance(path, str)]
     paths = found[:: max(1, len(found) // options.count)][: options.count]
@@ -32,21 +35,28 @@ def main():
     torch.set_num_threads(default_threads())
     torch.set_grad_enabled(False)
     torch.set_flush_denormal(True)  # random weights must not slow a peer down
-    captioner = Captioner.load(device="cpu")
-    systems = {"cwatr": captioner.caption, "cwatr, greedy": partial(captioner.caption, beams=1)}
-    systems |= {name: make() for name, make in PEERS.items()}
+    ours = {name: Captioner.load(name, device="cpu") for name in MODELS}
+    systems = {name: captioner.caption for name, captioner in ours.items()}
+    systems["SmolVLM-256M, transformers, FP32"] = SmolVlm(torch.float32)
+    best = torch.bfloat16 if in_bfloat16(on_cpu=True) else torch.float32
+    if best == torch.bfloat16:
+        systems["SmolVLM-256M, transformers, bfloat16"] = SmolVlm(best)
+    systems["SmolVLM-256M, vision tower in ONNX Runtime INT8"] = SmolVlmInt8(best, found[-2:])
+    systems |= {name: make() for name, make in PEERS.items() if options.all}
     times = {name: [] for name in systems}
-    for number, path in enumerate([paths[0], *paths]):  # the first round warms all up
-        print(f"picture {number} of {len(paths)}", file=sys.stderr)
+    for path in [paths[0], *paths]:  # the first round warms all up
         for name, caption in systems.items():
             time.sleep(0.05)  # the threads of the one before stop spinning
             start = time.perf_counter()
-            caption(path)
+            said = caption(path)
             times[name].append((time.perf_counter() - start) * 1e3)
+            print(f"{name}: {getattr(said, 'text', said)}", file=sys.stderr)
     medians = {name: statistics.median(each[1:]) for name, each in times.items()}
-    rows = [(name, round(ms), round(ms / medians["cwatr"], 1)) for name, ms in medians.items()]
-    print(tabulate(rows, ("System", "Median (ms)", "Times cwatr's"), "github"), end="\n\n")
-    print(tabulate(least_milliseconds(captioner.bundle, paths[0]).items(), tablefmt="github"))
+    rows = [(name, ms, *(ms / medians[x] for x in ours)) for name, ms in medians.items()]
+    headers = ("System", "Median (ms)", *(f"Times {name}'s" for name in ours))
+    print(tabulate(rows, headers, "github", ".1f"))
+    for name, captioner in ours.items() if options.all else ():
+        print(f"\n{name}:\n{tabulate(least_milliseconds(captioner.bundle, paths[0]).items())}")
 
 
 if __name__ == "__main__":
