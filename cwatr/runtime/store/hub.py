@@ -12,6 +12,9 @@ from cwatr.runtime.errors import ModelError
 from cwatr.runtime.store.excerpts import WEIGHT_FILE, excerpt
 from cwatr.runtime.store.files import file_sha256
 
+# Mirrors set years here to mean "wait", which overflows the HTTP library's wait for a connection.
+constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, 86_400)
+
 
 def published_weights(source: Mapping[str, Any]) -> dict[str, NDArray[Any]]:
     return load_file(published_file(source))
