@@ -1,8 +1,6 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 # JetPack 6's Python. Without one on the PATH, conda-forge's is installed into .venv-python310.
 PYTHON310 ?= $(shell python3.10 -c "import sys; print(sys.executable)" 2>/dev/null)
-# The release that the shipped graph templates were traced with.
-TORCH = torch==2.13.0
 RUNTIME_TESTS = bundle captioner controls download frames pictures search steady stream async
 ROS_PACKAGES = rclpy rmw-fastrtps-cpp diagnostic-msgs sensor-msgs std-msgs \
 	ament-cmake ament-cmake-include-directories ament-cmake-ros-core ament-package \
@@ -33,14 +31,15 @@ lint: .venv/.ready
 	.venv/bin/python .ci/stubs.py
 	.venv/bin/mypy
 
-.venv-demo/.ready: pyproject.toml
-	$(PYTHON) -m venv .venv-demo
+%/pyvenv.cfg: .python-version
+	$(PYTHON) -m venv --clear $*
+
+.venv-demo/.ready: pyproject.toml .venv-demo/pyvenv.cfg
 	.venv-demo/bin/pip install --quiet --editable ".[cpu]" scikit-image
 	touch $@
 
-.venv/.ready: pyproject.toml
-	$(PYTHON) -m venv .venv
-	.venv/bin/pip install --quiet --no-compile $(TORCH) --editable ".[cpu,dev]"
+.venv/.ready: pyproject.toml .venv/pyvenv.cfg
+	.venv/bin/pip install --quiet --no-compile --editable ".[cpu,dev]"
 	touch $@
 
 # An S3 and an RTSP server. Without micromamba, their two tests are skipped.
@@ -54,8 +53,7 @@ lint: .venv/.ready
 	touch $@
 
 # Community builds of ROS 2, for this test only. They hook every Python start, so they live apart.
-.venv-ros/.ready: pyproject.toml
-	$(PYTHON) -m venv .venv-ros
+.venv-ros/.ready: pyproject.toml .venv-ros/pyvenv.cfg
 	.venv-ros/bin/pip install --quiet --no-compile --editable ".[cpu]" hypothesis pytest \
 		"cmake<4" colcon-ros $(ROS_PACKAGES:%=ros-%)
 	@# These name header folders of the machine that built them.
