@@ -11,6 +11,7 @@ import pytest
 from PIL import Image
 
 from cwatr import DetectedObject, PictureError, Result, UsageError
+from cwatr.robotics.ros import transport
 from cwatr.robotics.ros.images import read_image
 from cwatr.robotics.ros.messages import detections
 from cwatr.robotics.ros.parameters import PARAMETERS, checked, controls_of
@@ -23,8 +24,8 @@ RAMP = np.tile(np.arange(0, 256, 4), (48, 1))
 @pytest.mark.ros
 def test_the_node_between_two_processes(bundle, tmp_path):
     checks = ["--noconftest", "-q", "-x", ROOT / "tests/programs/ros_checks.py"]
-    local = {"ROS_AUTOMATIC_DISCOVERY_RANGE": "LOCALHOST", "ROS_LOG_DIR": str(tmp_path)}
-    out = isolated(sys.executable, "-m", "pytest", *checks, CWATR_MODEL=str(bundle.folder), **local)
+    environment = {"CWATR_MODEL": str(bundle.folder), "ROS_LOG_DIR": str(tmp_path)}
+    out = isolated(sys.executable, "-m", "pytest", *checks, **environment)
     assert " passed" in out
 
 
@@ -91,6 +92,26 @@ def test_parameters_as_yaml_gives_them():
     for name, value in (("steady", 1), ("beams", 2.5), ("names", [1]), ("encoding", "rgb")):
         with pytest.raises(UsageError, match=name):
             checked(name, value)
+
+
+@pytest.mark.parametrize(
+    ("environment", "limit", "is_applied", "warning"),
+    [
+        ({}, 2**22, True, None),
+        ({"RMW_IMPLEMENTATION": "rmw_fastrtps_cpp"}, 2**25, True, None),
+        ({}, 212992, False, "rmem_max"),
+        ({"ROS_LOCALHOST_ONLY": "1"}, 2**25, False, "large_images.xml"),
+        ({"ROS_AUTOMATIC_DISCOVERY_RANGE": "LOCALHOST"}, 2**25, False, "large_images.xml"),
+        ({"FASTRTPS_DEFAULT_PROFILES_FILE": "mine.xml"}, 2**25, False, None),
+        ({"RMW_IMPLEMENTATION": "rmw_cyclonedds_cpp"}, 212992, False, None),
+    ],
+)
+def test_when_the_node_asks_for_udp(environment, limit, is_applied, warning, tmp_path, monkeypatch):
+    monkeypatch.setattr(transport, "_BUFFER_LIMIT", tmp_path / "rmem_max")
+    transport._BUFFER_LIMIT.write_text(f"{limit}\n")
+    chosen = transport.choose_transport(environment)
+    assert [Path(x).is_file() for x in chosen.variables.values()] == [True, True] * is_applied
+    assert warning in chosen.warning if warning else chosen.warning is None
 
 
 def test_the_launch_file_has_every_parameter():

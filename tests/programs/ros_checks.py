@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+from array import array
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +22,8 @@ from rclpy.parameter import Parameter
 from rclpy.qos import qos_profile_sensor_data
 from sensor_msgs.msg import CompressedImage, Image
 from std_msgs.msg import String
+
+from cwatr.robotics.ros.transport import choose_transport
 
 PHOTOS = Path(__file__).parents[2] / "cwatr/bench/photos"
 NODE = [sys.executable, "-m", "cwatr.robotics.ros_node", "--ros-args", "-r", "image:=/camera"]
@@ -120,6 +123,15 @@ def test_topics(camera):
     events = [(x.type, x.object.label, x.object.track) for x in seen["events"]]
     assert (Event.APPEARED, "cat", cat.track) in events
     assert (Event.GONE, "cup") in [event[:2] for event in events]
+
+
+@pytest.mark.skipif(not choose_transport({}).variables, reason="net.core.rmem_max is too low")
+def test_a_raw_1080p_frame_arrives(camera):
+    results = camera.listen(Caption, "/cwatr/result")
+    pixels = array("B", PIL.Image.open(PHOTOS / "cat.jpg").resize((1920, 1080)).tobytes())
+    frame = Image(width=1920, height=1080, step=5760, encoding="rgb8", data=pixels)
+    camera.send_until(frame, lambda: results and results[-1].width == 1920)
+    assert "cat" in results[-1].text
 
 
 def test_the_service_and_the_debug_image(camera):
