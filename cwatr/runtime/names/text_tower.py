@@ -14,6 +14,7 @@ from tokenizers import Tokenizer
 from tqdm import tqdm
 
 from cwatr.runtime.store.hub import published_file
+from cwatr.runtime.text.encoding import encoder
 
 Floats = NDArray[np.float32]
 
@@ -39,7 +40,10 @@ def embed_texts(texts: Sequence[str]) -> Floats:
     if not texts:
         return np.empty((0, WIDTH), np.float32)
     tokenizer, file = _tower()
-    tokens = np.array([each.ids for each in tokenizer.encode_batch([x.lower() for x in texts])])
+    tokens = np.zeros((len(texts), _LENGTH), np.int64)
+    for row, text in zip(tokens, texts, strict=True):
+        *words, end = (token for token in tokenizer.encode(text.lower()).ids if token)
+        row[: len(words) + 1] = [*words[: _LENGTH - 1], end]
     starts = tqdm(range(0, len(texts), _BATCH), desc="texts", unit="batch", delay=3)
     with safe_open(file, "numpy") as weights:
         found = np.concatenate([_forward(tokens[i : i + _BATCH], weights) for i in starts])
@@ -48,11 +52,9 @@ def embed_texts(texts: Sequence[str]) -> Floats:
 
 
 @cache
-def _tower() -> tuple[Tokenizer, str]:
+def _tower() -> tuple[Any, str]:
     tokenizer = Tokenizer.from_file(str(published_file(_SOURCE | _TOKENIZER)))
-    tokenizer.enable_padding(length=_LENGTH, pad_id=0)
-    tokenizer.enable_truncation(_LENGTH)
-    return tokenizer, str(published_file(_SOURCE | _WEIGHTS))
+    return encoder(tokenizer), str(published_file(_SOURCE | _WEIGHTS))
 
 
 def _forward(tokens: NDArray[np.int64], weights: Any) -> Floats:

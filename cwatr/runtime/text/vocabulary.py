@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from cwatr.runtime.text.encoding import encoder
 from cwatr.runtime.text.lexicon import Name, classes_of, read_names
 
 SPECIAL_WORDS = ("[PAD]", "[START]", "[END]", "[UNK]", "[MASK]")
@@ -127,7 +128,7 @@ class Vocabulary:
         """The words as tokens write them: as they are, or in WordPiece's pieces."""
         if not self.has_pieces:
             return tuple(words)
-        return tuple(piece.value for word in words for piece in self._word_piece.tokenize(word))
+        return tuple(self.words[x] for word in words for x in self._word_piece.encode(word).ids)
 
     def decode(self, tokens: Iterable[int]) -> str:
         text = " ".join(self.words[token] for token in tokens if token >= len(SPECIAL_WORDS))
@@ -143,6 +144,6 @@ class Vocabulary:
 
     @cached_property
     def _word_piece(self) -> Any:
-        from tokenizers.models import WordPiece  # whole words need not wait for this import
+        from tokenizers import Tokenizer, models  # whole words need not wait for this import
 
-        return WordPiece(self._tokens, unk_token=SPECIAL_WORDS[UNKNOWN])
+        return encoder(Tokenizer(models.WordPiece(self._tokens, unk_token=SPECIAL_WORDS[UNKNOWN])))
