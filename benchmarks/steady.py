@@ -18,14 +18,13 @@ from PIL import Image
 from tabulate import tabulate
 
 from cwatr import Captioner
-from cwatr.data.samples import iou
 from cwatr.robotics import Stream
 from cwatr.robotics.source import Source
 from tests.scenes import hunting, noisy, shaking, with_newcomer
 
 CAMERAS = {"Noise": noisy, "Shaking": shaking, "Auto-exposure": hunting}
 FRAMES = 40
-SURE = 0.5  # the score from which the model alone counts as having found a newcomer
+CAT = Path(__file__).parents[1] / "cwatr/bench/photos/cat.jpg"
 
 
 def updates_for(captioner, frames, **options):
@@ -77,24 +76,27 @@ def after_cut(captioner, camera, before, after):
     return np.inf
 
 
-def after_entry(captioner, camera, scene, newcomer):
-    """Results until a pasted-in object has appeared. None if the model alone does not find one."""
-    both = with_newcomer(scene, newcomer)
-    frames = [*islice(camera(scene, 9), 3), *islice(camera(both, 9), 3, None)]
-    known = {found.label for frame in frames[:3] for found in captioner.detect(frame).objects}
-    own = [x for x in captioner.detect(frames[3]).objects if x.label not in known]
-    if not (targets := [x for x in own if x.score > SURE and np.min(x.box[:2]) > 200]):
+def after_entry(captioner, camera, scene, _):
+    """Results until a pasted-in cat has appeared. None if the model alone misses it."""
+    both = with_newcomer(scene, Image.open(CAT))
+    frames = [*camera(scene, 2), *islice(camera(both, 6), 2, None)]
+    if not any(map(is_the_cat, captioner.detect(frames[2]).objects)):
         return None
-    for count, update in enumerate(updates_for(captioner, frames)[3:], 1):
-        if any(iou(x.box, target.box) > 0.3 for x in update.appeared for target in targets):
+    for count, update in enumerate(updates_for(captioner, frames)[2:], 1):
+        if any(map(is_the_cat, update.appeared)):
             return count
     return np.inf
+
+
+def is_the_cat(found):
+    return found.label.endswith(("cat", "kitten", "tabby")) and min(found.box[:2]) > 150
 
 
 def changes(captioner, options):
     """How many cases took how many results."""
     yield "Change", "Camera", "1 result", "2", "3", "More"
-    pairs = [*pairwise(photos_of(options))]
+    photos = photos_of(options)
+    pairs = [*pairwise([*photos, photos[0]])]
     for change, delay in (("A cut", after_cut), ("An object enters", after_entry)):
         for name, camera in CAMERAS.items():
             delays = Counter(min(x, 4) for pair in pairs if (x := delay(captioner, camera, *pair)))

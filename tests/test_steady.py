@@ -34,7 +34,7 @@ def labels(objects):
     return [found.label for found in objects]
 
 
-@pytest.mark.parametrize(("camera", "most_runs"), [(noisy, 1), (shaking, 12), (hunting, 12)])
+@pytest.mark.parametrize(("camera", "most_runs"), [(noisy, 1), (shaking, 12), (hunting, 1)])
 def test_a_still_scene_is_decoded_once(captioner, scenes, camera, most_runs, monkeypatch):
     requests, run = [], Pipeline.run
     monkeypatch.setattr(Pipeline, "run", lambda *given: requests.append(given[2]) or run(*given))
@@ -132,6 +132,21 @@ def test_a_slow_reader_misses_no_event(captioner, scenes):
 def test_what_is_more_than_a_shake(scenes, change):
     before, after = (scenes["motorcycle"], change(scenes["motorcycle"].copy()))
     assert not View(read_frame(after, 196)).shows_same_scene(View(read_frame(before, 196)))
+
+
+@pytest.mark.parametrize("gain", [0.7, 1.3])
+def test_exposure_repeats_a_result_but_hides_no_change(scenes, gain):
+    def repeats(picture, gain):
+        exposed = picture.point(lambda level: min(255, round(level * gain)))
+        before, after = (View(read_frame(x, 196)) for x in (scene, exposed))
+        return after.repeats_but_for_exposure(before)
+
+    scene, lit = scenes["motorcycle"], scenes["motorcycle"].copy()
+    lit.paste("lime", (100, 100, 110, 110))
+    assert repeats(scene, gain)
+    assert not repeats(scene, gain**3)
+    assert not repeats(lit, gain)
+    assert not repeats(scene.rotate(0, translate=(3, 0)), gain)
 
 
 def box(label, score, left=0.0, side=40.0):

@@ -47,7 +47,7 @@ class Scene:
     def update(self, frame: Frame, request: Request) -> Report:
         view, earlier, previous = View(frame), self._observed, self._previous
         reusable = self._skips and earlier and earlier.request is request
-        repeated = earlier if earlier and reusable and view.repeats(earlier.view) else None
+        repeated = earlier if earlier and reusable and self._repeats(view, earlier.view) else None
         motion = view.motion_since(previous.view) if previous and not repeated else Motion()
         is_fresh = motion.is_cut or not previous or previous.request is not request
         has_changed = not repeated and not (self._anchor and view.shows_same_scene(self._anchor))
@@ -89,6 +89,9 @@ class Scene:
         objects = [found for _, found in sorted(tracked.objects.items())]
         result = replace(own, objects=objects, tags=self._tags.words[:_MAX_TAGS])
         return self._report(self._caption.applied_to(result, own.objects), tracked, bool(repeated))
+
+    def _repeats(self, view: View, earlier: View) -> bool:
+        return view.repeats(earlier) or (self._steady and view.repeats_but_for_exposure(earlier))
 
     def _report(self, result: Result, tracked: Tracked, is_repeat: bool) -> Report:
         earlier, events = self._result, tracked.appeared or tracked.gone

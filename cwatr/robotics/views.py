@@ -1,7 +1,7 @@
 """Compare two frames by their pixels alone, so that the answer holds for any model."""
 
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +11,7 @@ from cwatr.runtime.pictures.blank import block_means
 from cwatr.runtime.pictures.reading import Frame
 
 _NOISE = 10  # grey levels in any one block; sensor noise averages out below this
+_GAIN, _HIGHLIGHT = 1.5, 200  # the most gain that repeats a result; the level that may be clipped
 _GRID = 48
 _SHAKE = 4  # cells; a longer shift is a pan
 _EXPOSURE, _FOCUS = 2.5, 2.0  # factors beyond which the model may see more, or less
@@ -36,8 +37,21 @@ class View:
 
     def repeats(self, other: "View") -> bool:
         """Only noise differs, so even the boxes are the same."""
+        return self._matches(other, other._blocks)
+
+    def repeats_but_for_exposure(self, other: "View") -> bool:
+        """Only noise and one gain for the whole picture differ, so nothing has moved."""
+        dark, bright = sorted((self, other), key=lambda view: view._blocks.sum())
+        unclipped = (dark._blocks > 0) & (bright._blocks < _HIGHLIGHT)
+        if not unclipped.any():
+            return False
+        gain = np.median(bright._blocks[unclipped] / dark._blocks[unclipped])
+        levels = (np.arange(256) * gain).round().clip(0, 255).astype(np.uint8)
+        return bool(gain <= _GAIN) and bright._matches(dark, block_means(levels[dark._pixels]))
+
+    def _matches(self, other: "View", blocks: NDArray[np.integer[Any]]) -> bool:
         limit = max(2, _NOISE * max(self._contrast, other._contrast))
-        return self._size == other._size and np.abs(self._blocks - other._blocks).max() < limit
+        return self._size == other._size and np.abs(self._blocks - blocks).max() < limit
 
     def shows_same_scene(self, other: "View") -> bool:
         """Only noise, a shake and the exposure differ."""
