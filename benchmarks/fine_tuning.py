@@ -1,95 +1,92 @@
-"""Run the fine-tuning tutorial on a COCO class under a new name, and measure the outcome.
+"""Fine-tune on half of a set of boxes, as the tutorial does, and score on the other half.
 
-    python benchmarks/fine_tuning.py cat moggy --train FILE... --val FILE... --out NEW_FOLDER
+    python benchmarks/fine_tuning.py things_forklift.json --from small \
+        --val captions_val.json instances_val.json --out NEW_FOLDER
 
-The commands see only the 200 pictures, and start from an empty feature cache.
+The commands see a YOLO folder without captions, and start from an empty feature cache. The exported
+model is scored, in INT8. `--val` has everyday pictures, to show what the model forgets.
 """
 
 import argparse
-import csv
 import json
 import os
+import resource
 import shutil
 import subprocess
 import sys
 import time
-from dataclasses import replace
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
 
 from cwatr import Captioner
 from cwatr.data.sources import read_annotations
+from cwatr.evaluation.detection import average_precision
 from cwatr.evaluation.report import predict, score
-from cwatr.runtime.text.english import split_words
-from cwatr.runtime.text.nouns import Nouns
+from cwatr.training.finetune.subjects import find_subjects
+
+FEWEST_BOXES = 20  # in the whole set, for a class to be scored
+
+
+def write_yolo(folder, halves, labels):
+    for split, samples in halves.items():
+        for part in ("images", "labels"):
+            (folder / split / part).mkdir(parents=True)
+        for sample in samples:
+            shutil.copy(sample.path, folder / split / "images")
+            lines = []
+            for instance in sample.instances:
+                low, high = np.reshape(instance.box, (2, 2)).clip(0, 1)
+                values = [labels.index(instance.label), *(low + high) / 2, *high - low]
+                lines.append(" ".join(map(str, values)) + "\n")
+            (folder / split / "labels" / f"{sample.path.stem}.txt").write_text("".join(lines))
+    (folder / "data.yaml").write_text(f"train: train/images\nval: val/images\nnames: {labels}\n")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("label")
-    parser.add_argument("word")
-    for name in ("--train", "--val"):
-        parser.add_argument(name, type=Path, nargs="+", required=True, metavar="FILE")
+    parser.add_argument("boxes", type=Path)
+    parser.add_argument("--from", dest="start", default="small")
+    parser.add_argument("--val", type=Path, nargs="+", required=True, metavar="FILE")
     parser.add_argument("--out", type=Path, required=True)
-    parser.add_argument("--from", dest="start", default="default")
-    parser.add_argument("--no-boxes", action="store_true")
     options = parser.parse_args()
-    label, word = options.label, options.word
-    train, val = read_annotations(options.train), read_annotations(options.val)
-    known = {w for sample in train for text in sample.captions for w in split_words(text)}
-    nouns = Nouns([label], known)
-
-    def renamed(text):
-        words = split_words(text)
-        for _, start, end in reversed(list(nouns.objects(words))):
-            words[start:end] = [word + "s" * (nouns.singular(words[end - 1]) != words[end - 1])]
-        return " ".join(words)
-
-    def is_boxed(sample):
-        return any(instance.label == label for instance in sample.instances)
-
-    def shows(sample):
-        naming = sum(word in renamed(text) for text in sample.captions)
-        return is_boxed(sample) and 2 * naming > len(sample.captions)
-
-    def says(sample):
-        return not {word, f"{word}s"}.isdisjoint(sample.captions[0].split())
-
-    pictures = list(filter(shows, train))
-    pictures = [pictures[i] for i in np.random.default_rng(0).permutation(len(pictures))[:300]]
-    (photos := options.out / "photos").mkdir(parents=True)
-    captions, boxes = [("file_name", "caption")], [("file_name", "label", "x0", "y0", "x1", "y1")]
-    for sample in pictures[:200]:
-        shutil.copy(sample.path, photos)
-        captions += [(sample.file_name, renamed(text)) for text in sample.captions]
-        own = (i.box for i in sample.instances if i.label == label)
-        boxes += [(sample.file_name, word, *np.multiply(box, sample.size * 2)) for box in own]
-    for name, rows in (("captions", captions), ("boxes", boxes))[: 2 - options.no_boxes]:
-        with (photos / f"{name}.csv").open("w", newline="") as file:
-            csv.writer(file).writerows(rows)
+    samples, val = read_annotations([options.boxes]), read_annotations(options.val)
+    counts = Counter(instance.label for sample in samples for instance in sample.instances)
+    unseen = samples[1::2]
+    write_yolo(options.out / "things", {"train": samples[::2], "val": unseen}, sorted(counts))
 
     start, environment = time.monotonic(), os.environ | {"CWATR_CACHE": "cache"}
-    for command in (f"train photos --from {options.start} --out run", "export run --out bundle"):
+    for command in (f"train things --from {options.start} --out run", "export run --out bundle"):
         arguments = [sys.executable, "-m", "cwatr", *command.split()]
         subprocess.run(arguments, cwd=options.out, env=environment, check=True)
-    report = {"minutes": round((time.monotonic() - start) / 60, 1), "captions": len(captions) - 1}
-
-    tuned = Captioner.load(options.out / "bundle", min_object_score=0)
-    said, held_out = predict(tuned, val), predict(tuned, pictures[200:])
-    groups = {
-        "val_pictures_of_it": [s for s, truth in zip(said, val, strict=True) if shows(truth)],
-        "held_out_pictures_of_it": held_out,
-        "val_pictures_without_it": [s for s, t in zip(said, val, strict=True) if not is_boxed(t)],
+    report = {
+        "minutes": round((time.monotonic() - start) / 60, 1),
+        "cpu_minutes": round(sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) / 60, 1),
     }
-    report |= {name: f"{sum(map(says, each))} of {len(each)}" for name, each in groups.items()}
-    found = [any(i.label == word and i.score > 0.3 for i in s.instances) for s in held_out]
-    report["held_out_with_its_box"] = f"{sum(found)} of {len(found)}"
-    scores = score(said, val)
-    # The references keep the old name, so every right use of the new one costs CIDEr.
-    undone = [replace(s, captions=[s.captions[0].replace(word, label)]) for s in said]
-    report["cider_with_the_old_name"] = score(undone, val)["cider"]
-    print(json.dumps(report | {name: scores[name] for name in ("cider", "ap50")}, indent=1))
+
+    old, new = (
+        Captioner.load(model, device="cpu", min_object_score=0)
+        for model in (options.start, options.out / "bundle")
+    )
+    subjects = find_subjects(samples, old.bundle.vocabulary)
+
+    def says(prediction, subjects):
+        return any(subject.is_said(prediction.captions[0]) for subject in subjects)
+
+    truth = [[x for x in each.instances if counts[x.label] >= FEWEST_BOXES] for each in unseen]
+    shown = [[x for x in subjects if x.is_shown(sample)] for sample in unseen]
+    for name, captioner in (("before", old), ("after", new)):
+        said, everyday = predict(captioner, unseen), predict(captioner, val)
+        scores = score(everyday, val)
+        report[name] = {
+            "ap50": round(100 * average_precision([x.instances for x in said], truth)[1], 1),
+            "named": f"{sum(map(says, said, shown))} of {sum(map(bool, shown))}",
+            "val_false_alarms": f"{sum(says(x, subjects) for x in everyday)} of {len(val)}",
+            "val_cider": scores["cider"],
+            "val_ap50": scores["ap50"],
+        }
+    print(json.dumps(report, indent=1))
 
 
 if __name__ == "__main__":

@@ -30,3 +30,24 @@ def write_shapes(folder, count):
         content = {"images": images, "annotations": annotations, "categories": categories}
         file.write_text(json.dumps(content))
     return files
+
+
+def write_kites(folder):
+    """A YOLO folder of a new thing: yellow diamonds, and in a third of the pictures a ball."""
+    random = np.random.default_rng(1)
+    for number in range(24):
+        split = folder / ("train" if number < 18 else "val")
+        for part in ("images", "labels"):
+            (split / part).mkdir(parents=True, exist_ok=True)
+        x, y, half = (int(value) for value in random.integers([24, 24, 16], [72, 40, 23]))
+        image = Image.new("RGB", (96, 64), "lightgrey")
+        if number % 3:
+            corners = [(x - half, y), (x, y - half), (x + half, y), (x, y + half)]
+            ImageDraw.Draw(image).polygon(corners, "yellow")
+            line = f"0 {x / 96} {y / 64} {half / 48} {half / 32}"
+            (split / "labels" / f"{number}.txt").write_text(line)
+        else:
+            ImageDraw.Draw(image).ellipse((x - half, y - half, x + half, y + half), "green")
+        image.save(split / "images" / f"{number}.png")
+    (folder / "data.yaml").write_text("train: train/images\nval: val/images\nnames: [kite]\n")
+    return folder

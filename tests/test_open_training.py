@@ -1,6 +1,7 @@
 """A very small model with a lexicon, on drawn shapes: train, export, and copy an untaught name."""
 
 import json
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -10,17 +11,22 @@ from PIL import Image, ImageDraw
 from safetensors.torch import save
 
 from cwatr import Captioner
+from cwatr.data.samples import Sample
 from cwatr.data.sources import read_annotations
 from cwatr.export.bundle import export
 from cwatr.models import config as sizes
 from cwatr.models.siglip import Siglip, unit
+from cwatr.models.store import from_checkpoint
 from cwatr.runtime.pictures.reading import read_frame
+from cwatr.runtime.store.checkpoint import Checkpoint
 from cwatr.runtime.store.files import sha256
 from cwatr.runtime.text.lexicon import Name
+from cwatr.training.data.features import FeatureCache
+from cwatr.training.finetune.inference import infer
 from cwatr.training.lexicon.file import Lexicon
 from cwatr.training.pipeline import train
-from cwatr.training.recipe import PRESETS, SCHEDULES, Schedule
-from tests.shapes import write_shapes
+from cwatr.training.recipe import FINE_TUNING, PRESETS, SCHEDULES, Schedule
+from tests.shapes import write_kites, write_shapes
 from tests.tiny import REVISION, published
 
 BACKBONE = replace(
@@ -83,7 +89,7 @@ def trained(tmp_path_factory):
             **places,
         )
         export(folder / "run", folder / "bundle", ["Ball"])
-    return folder
+        yield folder
 
 
 def test_it_copies_a_name_that_no_caption_has_with_its_article(trained):
@@ -100,3 +106,26 @@ def test_a_bundle_keeps_the_names_that_it_was_exported_with(trained):
     # To the random tower a ball and a box are a tie, so no single picture is a safe case.
     results = captioner.caption_batch([trained / "images" / f"{i}.png" for i in range(0, 48, 2)])
     assert "Ball" in {result.tags[0] for result in results}
+
+
+def test_fine_tuning_teaches_a_name_that_the_lexicon_lacks(trained, cli, tmp_path, monkeypatch):
+    monkeypatch.setitem(FINE_TUNING, "detector", Schedule(1, 8, 1e-3, 0, min_steps=200))
+    monkeypatch.setattr("cwatr.training.finetune.views._MOST_VIEWS", 2)
+    yolo, start = write_kites(tmp_path / "kites"), ("--from", trained / "run")
+    status, out, _ = cli("train", yolo, *start, "--out", tmp_path / "run")
+    assert status == 0
+    assert re.search(r"kite +4 +0% -> 100% +0% -> 0% +0 -> (9.|100)\n", out), out
+
+    # A second time, from a folder of pictures: the first name stays.
+    (awnings := tmp_path / "striped_blind").mkdir()
+    stripes().save(awnings / "1.png")
+    status, out, _ = cli("train", awnings, "--from", tmp_path / "run", "--out", tmp_path / "again")
+    assert (status, "training pictures" in out) == (0, True)
+    model = from_checkpoint(checkpoint := Checkpoint.read(tmp_path / "again"))
+    assert checkpoint.tuning["taught"] == ["kite", "striped blind"]
+    paths = [awnings / "1.png", yolo / "val/images/19.png", trained / "images/0.png"]
+    cache = FeatureCache(tmp_path / "features", model.backbone, model.config.backbone)
+    rows = cache.add([Sample("", None)] * 3, paths)
+    blind, kite, ball = (x.text for x in infer(model, checkpoint.tuning, cache, rows))
+    assert ("striped blind" in blind, "kite" in kite) == (True, True)
+    assert not {"blind", "kite"} & set(ball.split())

@@ -1,6 +1,7 @@
 """A very small model on drawn shapes: train, kill, resume, export, caption."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -18,6 +19,7 @@ from cwatr.models import config as sizes
 from cwatr.models.backbone import Backbone
 from cwatr.models.store import from_checkpoint
 from cwatr.runtime.errors import UsageError
+from cwatr.runtime.options import MIN_OBJECT_SCORE
 from cwatr.runtime.store.checkpoint import Checkpoint
 from cwatr.runtime.store.files import sha256
 from cwatr.training.decoder import refining, reinforce
@@ -27,7 +29,7 @@ from cwatr.training.heads import tagging
 from cwatr.training.pipeline import train
 from cwatr.training.recipe import FINE_TUNING, Schedule
 from tests.isolated import isolated
-from tests.shapes import write_shapes
+from tests.shapes import write_kites, write_shapes
 from tests.test_models import caption_of, context_of
 from tests.tiny import REVISION, published
 
@@ -247,11 +249,18 @@ def test_two_processes_take_the_steps_of_one(tmp_path):
     np.testing.assert_allclose(first, alone, atol=1e-4)
 
 
+@pytest.fixture
+def brisk(monkeypatch):
+    """A step moves so narrow a model's outputs far less."""
+    for stage in ("detector", "decoder"):
+        schedule = replace(FINE_TUNING[stage], rate=3e-4, min_steps=120)
+        monkeypatch.setitem(FINE_TUNING, stage, schedule)
+    monkeypatch.setattr("cwatr.training.finetune.views._MOST_VIEWS", 2)
+
+
 def test_fine_tuning_adds_a_word_and_a_class_and_keeps_the_rest(
-    checkpoint, data, cli, tmp_path, monkeypatch
+    checkpoint, data, cli, tmp_path, brisk
 ):
-    for stage in ("detector", "decoder"):  # a step moves so narrow a model's outputs far less
-        monkeypatch.setitem(FINE_TUNING, stage, replace(FINE_TUNING[stage], rate=3e-4))
     rows = ["file_name;caption;label;x0;y0;x1;y1"]
     for sample in read_annotations(data[1][:2])[::3]:  # the red things
         shutil.copy(sample.path, tmp_path)
@@ -259,13 +268,34 @@ def test_fine_tuning_adds_a_word_and_a_class_and_keeps_the_rest(
         text = sample.captions[0].replace("red", "crimson")
         rows.append(";".join([sample.file_name, text, "ruby", *map(str, box)]))
     (tmp_path / "labels.csv").write_text("\n".join(rows))
-    assert cli("train", tmp_path, "--from", checkpoint, "--out", tmp_path / "run")[0] == 0
+    status, out, _ = cli("train", tmp_path, "--from", checkpoint, "--out", tmp_path / "run")
+    assert (status, "on 3 held-out pictures" in out) == (0, True)
     model = from_checkpoint(Checkpoint.read(tmp_path / "run")).requires_grad_(False)
     contexts = [context_of(model, data[0] / "images" / f"{id_}.png") for id_ in (0, 2)]
     texts = [caption_of(model, context, beams=3)[0] for context in contexts]
     assert texts == ["a crimson ball on the floor", "a green ball on the floor"]
     new, old = ([model.vocabulary.classes[label] for label in x.labels[0, :2]] for x in contexts)
-    assert (new[0], "ball" in old) == ("ruby", True)
+    assert (new[0], old[0]) == ("ruby", "ball")
+    labels, scores = contexts[1].labels[0], contexts[1].scores[0]
+    assert (scores[labels == model.vocabulary.classes.index("ruby")] < MIN_OBJECT_SCORE).all()
+
+
+def test_fine_tuning_on_boxes_alone_puts_the_word_into_captions(checkpoint, cli, tmp_path, brisk):
+    yolo = write_kites(tmp_path / "kites")
+    status, out, _ = cli("train", yolo, "--from", checkpoint, "--out", tmp_path / "run")
+    assert status == 0
+    assert re.search(r"kite +4 +0% -> 100% +0% -> 0% +0 -> (9.|100)\n", out), out
+    held_out = (tmp_path / "run" / "held-out.txt").read_text().splitlines()
+    assert held_out == sorted(map(str, yolo.glob("val/images/*")))
+
+
+def test_fine_tuning_that_learns_nothing_fails_with_advice(checkpoint, cli, tmp_path, brisk):
+    brief = [x for stage in ("detector", "tagger", "decoder") for x in ("--epochs", f"{stage}=0")]
+    yolo = write_kites(tmp_path / "kites")
+    status, out, err = cli("train", yolo, "--from", checkpoint, "--out", tmp_path / "run", *brief)
+    assert status == 1
+    assert "Captions seldom say 'kite'" in out
+    assert "learned nothing" in err
 
 
 def test_missing_pictures_and_labels_are_named_before_training(cli, tmp_path):

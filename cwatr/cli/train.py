@@ -11,8 +11,10 @@ from typing import Any
 from cwatr.models.config import ModelConfig
 from cwatr.runtime.errors import UsageError
 from cwatr.runtime.store.cache import cache_folder
-from cwatr.runtime.store.registry import DEFAULT_MODEL, MODELS, checkpoint_folder
-from cwatr.training.recipe import FINE_TUNING, PRESETS, SCHEDULES
+from cwatr.runtime.store.registry import MODELS, checkpoint_folder
+from cwatr.training.recipe import FINE_TUNING, FIRST_FINE_TUNING, PRESETS, SCHEDULES
+
+_HELD_OUT = 0.2
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,12 +23,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=Path,
         nargs="+",
         metavar="DATA",
-        help="COCO or Karpathy JSON, CSV, JSON Lines, or a folder with those or .txt captions",
+        help="COCO, Karpathy, CSV, JSON Lines, YOLO or Pascal VOC, as files or folders",
     )
     parser.add_argument("--images", type=Path, metavar="DIR", help="the pictures, if elsewhere")
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="the checkpoint")
     parser.add_argument(
-        "--from", dest="start", metavar="DIR", help='fine-tune a checkpoint, or "default"'
+        "--from",
+        dest="start",
+        metavar="NAME|DIR",
+        help=f"fine-tune {', '.join(MODELS)} or a checkpoint",
+    )
+    parser.add_argument(
+        "--hold-out",
+        type=float,
+        metavar="SHARE",
+        help=f"of the pictures, for fine-tuning's report if there is no val split ({_HELD_OUT})",
     )
     parser.add_argument("--preset", choices=PRESETS, default="default")
     parser.add_argument("--backbone", metavar="NAME", help="a ResNet, such as microsoft/resnet-50")
@@ -81,17 +92,26 @@ def run(options: argparse.Namespace) -> int:
         raise UsageError("--seed cannot be negative")
     if options.start and (options.set or options.backbone or options.preset != "default"):
         raise UsageError("--from keeps that model's sizes, so drop --preset, --backbone and --set")
+    share = _HELD_OUT if options.hold_out is None else options.hold_out
+    if not 0 <= share <= 0.5 or (options.hold_out is not None and not options.start):
+        raise UsageError("--hold-out goes with --from, and takes a share from 0 to 0.5")
     from cwatr.data.sources import read_annotations
+    from cwatr.data.splits import TRAINING_SPLITS
     from cwatr.runtime.store.checkpoint import Checkpoint
+    from cwatr.training.finetune.holdout import began_without_hold_out, hold_out
     from cwatr.training.pipeline import train
 
-    samples = read_annotations(options.data, options.images)
+    holds_out = bool(options.start) and not began_without_hold_out(options.out)
+    splits = (*TRAINING_SPLITS, "val") if holds_out else TRAINING_SPLITS
+    samples = read_annotations(options.data, options.images, splits)
+    samples, held_out = hold_out(samples, share, options.seed) if holds_out else (samples, [])
     preset, start = PRESETS[options.preset], None
     config, schedules = preset.config, dict(preset.schedules)
     if options.start:
-        source = MODELS[DEFAULT_MODEL] if options.start == "default" else options.start
+        # "default" has meant small since before there was another model.
+        source = MODELS["small"] if options.start == "default" else options.start
         start = Checkpoint.read(checkpoint_folder(source))
-        schedules = dict(FINE_TUNING)
+        schedules = dict(FINE_TUNING if holds_out else FIRST_FINE_TUNING)
     if resnet := options.backbone or preset.resnet:
         from cwatr.models.resnet import describe
 
@@ -101,7 +121,7 @@ def run(options: argparse.Namespace) -> int:
     for stage, epochs in options.epochs:
         schedules[stage] = replace(schedules[stage], epochs=epochs)
     features = options.features or cache_folder() / "features"
-    train(
+    report = train(
         samples,
         options.out,
         features=features,
@@ -111,6 +131,12 @@ def run(options: argparse.Namespace) -> int:
         start=start,
         lexicon=options.lexicon,
         tuning=preset.tuning,
+        held_out=held_out,
     )
+    if report:
+        print(report)
+        if report.has_failed:
+            print(f"cwatr: {options.out} has learned nothing from this data", file=sys.stderr)
+            return 1
     print(f"cwatr: done. Next: cwatr export {options.out} --out BUNDLE", file=sys.stderr)
     return 0

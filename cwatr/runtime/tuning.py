@@ -1,6 +1,6 @@
 """The constants that are tuned for each model, from the `tuning` key of its manifest."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -42,6 +42,7 @@ class Tuning:
     # The rest is for a model with a lexicon.
     name_bonus: Mapping[str, float] = field(default_factory=dict)  # for the best name, by category
     given_bonus: float = 3.0  # for one of the user's own names
+    taught: Sequence[str] = ()  # names from fine-tuning, which count as the user's own
     sure_name_score: float = 0.4  # a name with this share gets all of its bonus
     name_doubt: float = 0.0  # off the log-probability of a name that fits no better than average
     doubt_free_logit: float = 5.0

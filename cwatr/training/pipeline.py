@@ -22,6 +22,10 @@ from cwatr.training.decoder.contexts import Contexts
 from cwatr.training.engine.devices import first_process_first, rank, training_device
 from cwatr.training.engine.loop import Task, fit
 from cwatr.training.finetune import rehearsal
+from cwatr.training.finetune.distillation import Distillation
+from cwatr.training.finetune.finetuning import FineTuning
+from cwatr.training.finetune.holdout import write_held_out
+from cwatr.training.finetune.report import Report
 from cwatr.training.heads import attributes, detection, keywords, tagging
 from cwatr.training.preparation import Prepared, prepare
 from cwatr.training.recipe import Schedule
@@ -40,10 +44,12 @@ def train(
     start: Checkpoint | None = None,
     lexicon: Path | None = None,
     tuning: Mapping[str, Any] | None = None,
-) -> None:
+    held_out: Sequence[Sample] = (),
+) -> Report | None:
     """Write a checkpoint to `out`. The same call goes on from where a killed one stopped.
 
-    With `start`, that model is fine-tuned, and `config` is not used.
+    With `start`, that model is fine-tuned, and `config` is not used. The report is on
+    `held_out`.
     """
     if (out / FORMAT.manifest).exists() and not (out / "stages").exists():
         raise UsageError(
@@ -58,32 +64,42 @@ def train(
     try:
         with training_device(), nullcontext() if rank() else FileLock(out / _LOCK, timeout=0):
             with first_process_first():
-                prepared = prepare(samples, features, config, seed, start, lexicon)
+                if fine := start and FineTuning(start, samples, held_out, features, seed):
+                    write_held_out(out, held_out)
+                    prepared, tuning = fine.prepared, fine.tuning
+                else:
+                    prepared = prepare(samples, features, config, seed, lexicon)
             origin = start and digest([start.provenance, start.vocabulary])
-            _run_stages(prepared, schedules, out, seed, [data, origin])
+            distillation = fine.distillation if fine else None
+            _run_stages(prepared, distillation, schedules, out, seed, [data, origin])
             if rank():
-                return
+                return None
             schedule = {name: asdict(each) for name, each in schedules.items()}
             provenance = {"data": data, "seed": seed, "schedules": schedule}
-            checkpoint = to_checkpoint(
-                prepared.model, provenance | {"from": origin}, start.tuning if start else tuning
-            )
-            memory = rehearsal.remember(prepared.model, prepared.corpus)
+            checkpoint = to_checkpoint(prepared.model, provenance | {"from": origin}, tuning)
+            memory = rehearsal.remember(prepared.model, fine.originals if fine else prepared.corpus)
             checkpoint.weights.update(rehearsal.joined(start.weights, memory) if start else memory)
             checkpoint.write(out)
+            return fine.report() if fine else None
     except Timeout as error:
         raise UsageError(f"another `cwatr train` is writing to {out}") from error
 
 
 def _content(sample: Sample) -> str:
     """All that training reads of a sample; moving its folder changes nothing."""
-    return digest(repr((sample.file_name, sample.captions, sample.instances, sample.regions)))
+    parts = sample.file_name, sample.captions, sample.instances, sample.regions
+    return digest(repr((*parts, *sample.subjects)))
 
 
 def _run_stages(
-    prepared: Prepared, schedules: Mapping[str, Schedule], out: Path, seed: int, sources: object
+    prepared: Prepared,
+    tuning: Distillation | None,
+    schedules: Mapping[str, Schedule],
+    out: Path,
+    seed: int,
+    sources: object,
 ) -> None:
-    model, corpus, tuning, kept = prepared
+    model, corpus, kept = prepared
     config, names = model.config, corpus.vocabulary
 
     def fit_saved(
@@ -103,7 +119,8 @@ def _run_stages(
         """`inputs` is all else that shapes the stage: a saved one that differs is refused."""
         fingerprint = digest([sources, seed, repr(config.backbone), repr(schedules[name]), inputs])
         if name in kept:
-            print(f"cwatr: no {name} stage: {kept[name]}", file=sys.stderr)
+            if kept[name]:
+                print(f"cwatr: no {name} stage: {kept[name]}", file=sys.stderr)
         elif schedules[name].epochs:
             full = (lambda: tuning.rehearsed(name, task())) if tuning else task
             fit_saved(name, "", fingerprint, 0, module, full)

@@ -15,8 +15,8 @@ from cwatr.models.cwatr import Decoder
 from cwatr.models.model import Model
 from cwatr.models.open_model import OpenModel, new_model
 from cwatr.models.siglip import Siglip
-from cwatr.models.store import from_checkpoint, load_weights
-from cwatr.runtime.errors import DataError, UsageError
+from cwatr.models.store import load_weights
+from cwatr.runtime.errors import DataError
 from cwatr.runtime.store.checkpoint import Checkpoint
 from cwatr.runtime.store.hub import published_weights
 from cwatr.runtime.store.registry import MODELS
@@ -28,17 +28,12 @@ from cwatr.training.data.smoothing import fit_smoothing
 from cwatr.training.data.vocabulary import build_vocabulary, empty_vocabulary
 from cwatr.training.decoder.contexts import usable_captions
 from cwatr.training.decoder.warm_start import warm_start
-from cwatr.training.finetune.finetuning import FineTuning
-from cwatr.training.finetune.growth import grow, start_new_words
-from cwatr.training.finetune.rehearsal import Rehearsal
-from cwatr.training.heads.attributes import allowed_attributes
 from cwatr.training.lexicon.install import fill_lexicon, read_lexicon, with_lexicon
 
 
 class Prepared(NamedTuple):
     model: Model
     corpus: Corpus
-    tuning: FineTuning | None
     kept: dict[str, str]  # stages that the data cannot train, and why
 
 
@@ -47,7 +42,6 @@ def prepare(
     features: Path,
     config: ModelConfig,
     seed: int,
-    start: Checkpoint | None = None,
     lexicon_file: Path | None = None,
 ) -> Prepared:
     if not any(sample.path and sample.captions for sample in samples):
@@ -55,8 +49,6 @@ def prepare(
     paths = find_pictures([sample for sample in samples if sample.path])  # before any download
     torch.manual_seed(seed)
     boxed = any(sample.instances for sample in samples if sample.path)
-    if start:
-        return _fine_tuned(samples, features, start, boxed)
 
     known = empty_vocabulary(bert.word_pieces() if config.decoder.bert else ())
     if lent := None if boxed else _default_with_heads_of(config):
@@ -92,7 +84,7 @@ def prepare(
         kept = dict.fromkeys(("detector", "attributes"), f"the data has no boxes, so {outcome}")
     elif not any(box.attributes for s in corpus.pictures for box in labelled_boxes(s, nouns)):
         kept["attributes"] = 'no region or caption gives a box an attribute, as "a red bus" does'
-    return Prepared(model, corpus, None, kept)
+    return Prepared(model, corpus, kept)
 
 
 def _default_with_heads_of(config: ModelConfig) -> Checkpoint | None:
@@ -113,22 +105,3 @@ def cached(samples: Sequence[Sample], model: Model, nouns: Nouns, features: Path
     rows = np.array(cache.add(pictures, find_pictures(pictures)))
     texts = [sample for sample in samples if not sample.path]
     return Corpus(pictures, texts, model.vocabulary, nouns, cache, rows)
-
-
-def _fine_tuned(
-    samples: Sequence[Sample], features: Path, start: Checkpoint, boxed: bool
-) -> Prepared:
-    old = from_checkpoint(start).requires_grad_(False)
-    if old.vocabulary.lexicon:
-        raise UsageError("a model with a lexicon cannot be fine-tuned: start from small")
-    if old.config.lstm.members:
-        raise UsageError("a model with SCN-LSTM cannot be fine-tuned: train it on all the data")
-    vocabulary, nouns = build_vocabulary(samples, old.config.keywords, old.vocabulary, trained=True)
-    model, paces = grow(old, vocabulary)
-    corpus = cached(samples, model, nouns, features)
-    labelled = [box for sample in corpus.pictures for box in labelled_boxes(sample, nouns)]
-    known = len(old.vocabulary.classes)
-    model.attributes.allowed[known:] = allowed_attributes(labelled, vocabulary)[known:]
-    start_new_words(old, model, corpus)
-    tuning = FineTuning(old, model, paces, Rehearsal(start.weights, model, corpus))
-    return Prepared(model, corpus, tuning, {} if boxed else {"detector": "the data has no boxes"})

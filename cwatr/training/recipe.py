@@ -46,11 +46,15 @@ SCHEDULES = {
     "refining": Schedule(epochs=0, batch=96, rate=1e-4, weight_decay=0),
 }
 _SKIPPED = Schedule(epochs=0, batch=32, rate=2e-5, weight_decay=0)
-FINE_TUNING = dict.fromkeys(SCHEDULES, _SKIPPED) | {
+# A fine-tuning that version 0.2.0 began ends on these.
+FIRST_FINE_TUNING = dict.fromkeys(SCHEDULES, _SKIPPED) | {
     "detector": Schedule(epochs=2, batch=8, rate=1.5e-4, weight_decay=0, min_steps=120),
     "tagger": Schedule(epochs=2, batch=16, rate=1e-4, weight_decay=0, min_steps=80),
     "keywords": Schedule(epochs=2, batch=16, rate=1e-4, weight_decay=0, min_steps=80),
     "decoder": Schedule(epochs=2, batch=8, rate=1e-4, weight_decay=0, min_steps=120),
+}
+FINE_TUNING = FIRST_FINE_TUNING | {
+    "detector": Schedule(epochs=2, batch=8, rate=4e-4, weight_decay=0, min_steps=300),
 }
 
 # These trained `base`, on a GPU.

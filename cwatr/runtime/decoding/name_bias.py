@@ -10,7 +10,7 @@ from cwatr.runtime.tuning import Tuning
 
 class NameBias:
     def __init__(self, vocabulary: Vocabulary, tuning: Tuning) -> None:
-        self._tuning, self._first_given = tuning, vocabulary.given_places.start
+        self._tuning = tuning
         lexicon, places = vocabulary.lexicon, vocabulary.name_places
         # The detector has the say on its own classes, and captions have taught their words.
         self._novel = vocabulary.label_classes[len(vocabulary.classes) :] < 0
@@ -19,7 +19,9 @@ class NameBias:
         self._doubted = np.array(doubted, int)
         categories = np.array([tuning.name_bonus.get(name.category, 0) for name in lexicon])
         self._bonuses = categories * self._novel
-        self._bonuses[self._first_given :] = tuning.given_bonus
+        self._is_users = np.zeros(len(lexicon), bool)
+        self._is_users[[*vocabulary.given_places, *(places[x] for x in tuning.taught)]] = True
+        self._bonuses[self._is_users] = tuning.given_bonus
 
     def add(self, bias: NDArray[np.float32], perception: Tensors) -> None:
         """`bias` is [pictures, words]."""
@@ -28,7 +30,7 @@ class NameBias:
         bias[:, self._doubted] -= tuning.name_doubt * unseen.clip(0, 1)
         names, shares = perception["names"][:count], perception["tag_scores"][:count]
         sureness = (shares / tuning.sure_name_score).clip(max=1)
-        sureness[:, 1:] *= names[:, 1:] >= self._first_given
+        sureness[:, 1:] *= self._is_users[names[:, 1:]]
         pictures, forms = np.arange(count)[:, None, None], perception["name_forms"][:count, :, :2]
         np.add.at(bias, (pictures, forms), (self._bonuses[names] * sureness)[..., None])
         bias[:, PAD] = 0

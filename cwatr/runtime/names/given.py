@@ -37,7 +37,7 @@ class GivenNames:
         need_lexicon(bundle, "names")
         by_text: dict[str, tuple[Name, str]] = {}  # "Pallets" and "pallet" are one name
         for label in labels:
-            name = _name_of(label, bundle.vocabulary)
+            name = name_of(label, bundle.vocabulary)
             by_text.setdefault(name.text, (name, label))
         if len(by_text) > MAX_GIVEN:
             raise UsageError(f"at most {MAX_GIVEN} names can be given, with the bundle's own")
@@ -85,7 +85,7 @@ class GivenNames:
         return embeddings_of(self._bundle, [x.prompt for x in self._names if x.parent < 0])
 
 
-def _name_of(label: str, vocabulary: Vocabulary) -> Name:
+def name_of(label: str, vocabulary: Vocabulary) -> Name:
     """Its parent is the lexicon's name that means the same, if there is one."""
     words, places = english.split_words(label), vocabulary.name_places
     if len(words) > 1 and words[0] in english.ARTICLES:

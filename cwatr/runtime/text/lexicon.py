@@ -43,7 +43,9 @@ def read_names(rows: Iterable[Sequence[Any]]) -> tuple[Name, ...]:
 
 def classes_of(names: Sequence[Name], classes: Sequence[str]) -> NDArray[np.int64]:
     """The detector's class that each name is a kind of: "dog" for a beagle, and -1 for a llama."""
-    numbers = {label.lower(): number for number, label in enumerate(classes)}
+    singulars = {x.plural: x.text for x in names} | {x.text: x.text for x in names}
+    spelled = (" ".join(english.split_words(label)) for label in classes)  # as "Hard_Hats"
+    numbers = {singulars.get(label, label): number for number, label in enumerate(spelled)}
     numbers = {word: numbers[x] for word, x in _CLASS_OF.items() if x in numbers} | numbers
     texts = ("person" if name.category == "person" else name.text for name in names)
     found = np.array([*(numbers.get(text, -1) for text in texts), -1])

@@ -1,118 +1,89 @@
-"""Fine-tuning keeps what a model knew by distilling the old one on rehearsed scenes."""
+"""One fine-tuning, from the old checkpoint to what its stages need and to its report."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
-import numpy as np
 import torch
 import torch.nn.functional as F
-from numpy.typing import NDArray
-from torch import Tensor
 
-from cwatr.models.context import Context
-from cwatr.models.cwatr import Decoder
+from cwatr.data.samples import Sample, find_pictures
 from cwatr.models.model import Model
-from cwatr.training.decoder.packing import pack
-from cwatr.training.decoder.reinforce import sample_captions
-from cwatr.training.engine.loop import Task
+from cwatr.models.open_model import OpenModel
+from cwatr.models.store import from_checkpoint
+from cwatr.runtime.errors import DataError, UsageError
+from cwatr.runtime.store.checkpoint import Checkpoint
+from cwatr.runtime.text.nouns import Nouns
+from cwatr.training.data.corpus import Corpus
+from cwatr.training.data.labels import labelled_boxes
+from cwatr.training.data.vocabulary import build_vocabulary
+from cwatr.training.finetune.distillation import Distillation
+from cwatr.training.finetune.growth import grow, grow_open, start_new_words
+from cwatr.training.finetune.lesson import Lesson
+from cwatr.training.finetune.naming import fit_names, with_subjects
 from cwatr.training.finetune.rehearsal import Rehearsal
-from cwatr.training.heads.keywords import keyword_loss
-
-_REHEARSED_PER_ITEM = {"detector": 1, "tagger": 1, "keywords": 1, "decoder": 2}
-_PART = 8
-
-Distil = Callable[[NDArray[np.int64], np.random.Generator], Tensor]
+from cwatr.training.finetune.report import Report
+from cwatr.training.heads.attributes import allowed_attributes
+from cwatr.training.preparation import Prepared, cached
 
 
 class FineTuning:
     def __init__(
-        self, old: Model, model: Model, paces: dict[str, Tensor], memory: Rehearsal
+        self,
+        start: Checkpoint,
+        samples: Sequence[Sample],
+        held_out: Sequence[Sample],
+        features: Path,
+        seed: int,
     ) -> None:
-        self._old, self._model, self._paces, self._memory = old, model, paces, memory
+        pictures = [sample for sample in samples if sample.path]
+        if not any(sample.captions or sample.instances or sample.subjects for sample in pictures):
+            raise DataError("fine-tuning needs pictures with boxes, captions or subjects")
+        find_pictures([*pictures, *held_out])  # before any download
+        old = from_checkpoint(start).requires_grad_(False)
+        if old.config.lstm.members:
+            raise UsageError("a model with SCN-LSTM cannot be fine-tuned: train it on all the data")
+        self._lesson = lesson = Lesson(old, start.tuning, samples, held_out, features)
+        self.tuning: dict[str, Any] = {**start.tuning}
+        torch.manual_seed(seed)
+        model, paces, nouns = self._grown(old)
+        corpus = cached([*lesson.samples, *lesson.views], model, nouns, features)
+        count = len(pictures)
+        self.originals = replace(corpus, pictures=corpus.pictures[:count], rows=corpus.rows[:count])
+        memory = Rehearsal(start.weights, model, self.originals)
+        self.distillation = Distillation(old, model, paces, memory)
 
-    def rehearsed(self, stage: str, task: Task) -> Task:
-        """The task, with a loss that holds the stage's part to the old model's outputs."""
-        distil = self._decoder() if stage == "decoder" else getattr(self, f"_{stage}")
+        labelled = [box for sample in pictures for box in labelled_boxes(sample, nouns)]
+        known = len(old.vocabulary.classes)
+        model.attributes.allowed[known:] = allowed_attributes(labelled, model.vocabulary)[known:]
+        kept = {} if any(x.instances for x in pictures) else {"detector": "the data has no boxes"}
+        if isinstance(old, OpenModel) and isinstance(model, OpenModel):
+            self._teach_names(old, model, corpus, memory)
+            kept |= dict.fromkeys(("tagger", "keywords"), "")
+            kept["decoder"] = "this model copies names into its captions"
+        else:
+            start_new_words(old, model, self.originals)
+        self.prepared = Prepared(model, corpus, kept)
 
-        def losses(items: NDArray[np.int64], random: np.random.Generator) -> Iterator[Tensor]:
-            self._model.keywords.eval()  # its batch statistics are those of the first data
-            yield from task.losses(items, random)
-            count = len(items) * _REHEARSED_PER_ITEM[stage]
-            scenes = random.integers(len(self._memory), size=count)
-            for part in np.array_split(scenes, max(1, count // _PART)):
-                yield distil(part, random) / len(items)
+    def report(self) -> Report:
+        return self._lesson.report(self.prepared.model, self.tuning)
 
-        paces = [
-            (self._model.get_parameter(name), pace)
-            for name, pace in self._paces.items()
-            if name.startswith(f"{stage}.")
-        ]
-        return replace(task, losses=losses, paces=paces)
+    def _grown(self, old: Model) -> tuple[Model, dict[str, torch.Tensor], Nouns]:
+        lesson, known = self._lesson, old.vocabulary
+        if not isinstance(old, OpenModel):
+            sizes = old.config.keywords
+            vocabulary, nouns = build_vocabulary(lesson.samples, sizes, known, trained=True)
+            return *grow(old, vocabulary), nouns
+        labels = sorted({x.label for each in lesson.samples if each.path for x in each.instances})
+        vocabulary = with_subjects(known, lesson.subjects, labels)
+        return *grow_open(old, vocabulary), Nouns(vocabulary.classes, known.own_words)
 
-    def _features(
-        self, scenes: NDArray[np.int64], random: np.random.Generator
-    ) -> tuple[Tensor, Tensor]:
-        features, pixels = self._memory.load(scenes, random)
-        return self._model.standardize(features), pixels
-
-    def _detector(self, scenes: NDArray[np.int64], random: np.random.Generator) -> Tensor:
-        inputs = self._features(scenes, random)
-        with torch.no_grad():
-            old_logits, old_boxes = self._old.detector.dense(*inputs)
-        logits, boxes = self._model.detector.dense(*inputs)
-        sure = old_logits.amax(-1, keepdim=True).sigmoid()
-        sizes = (old_boxes[..., 2:] - old_boxes[..., :2]).repeat(1, 1, 2)
-        return (_kept(logits, old_logits) + (sure * (boxes - old_boxes).abs() / sizes).sum()) / 6
-
-    def _tagger(self, scenes: NDArray[np.int64], random: np.random.Generator) -> Tensor:
-        features, _ = self._features(scenes, random)
-        with torch.no_grad():
-            old = self._old.tagger(features)
-        return _kept(self._model.tagger(features), old)
-
-    def _keywords(self, scenes: NDArray[np.int64], random: np.random.Generator) -> Tensor:
-        summaries = self._features(scenes, random)[0][:, :1]
-        with torch.no_grad():
-            old = self._old.keywords(summaries)
-        raw = self._model.keywords.raw(summaries)
-        return keyword_loss(raw, _widened(old, raw), self._model.keywords.binary) * len(scenes)
-
-    @torch.no_grad()
-    def _decoder(self) -> Distil:
-        """Each decoder reads its own heads' context, and both read the old one's captions."""
-        old, new = self._old.decoder, self._model.decoder
-        assert isinstance(old, Decoder)
-        assert isinstance(new, Decoder)
-        random, perceived, captions = np.random.default_rng(0), [], []
-        torch.manual_seed(0)
-        for part in np.array_split(np.arange(len(self._memory)), 1 + len(self._memory) // 24):
-            inputs = self._memory.load(part, random)
-            perceived.append([*self._old.perceive(*inputs), *self._model.perceive(*inputs)])
-            captions += sample_captions(old, Context(*perceived[-1][: len(Context._fields)]), 2)
-        fields = [torch.cat(each) for each in zip(*perceived, strict=True)]
-
-        @torch.enable_grad()
-        def distil(scenes: NDArray[np.int64], _: np.random.Generator) -> Tensor:
-            chosen, half = [x[torch.as_tensor(scenes)] for x in fields], len(Context._fields)
-            packed = pack([captions[scene] for scene in scenes])
-
-            def logits(decoder: Decoder, context: Context) -> Tensor:
-                states = decoder(*decoder.encode(context), packed.tokens, packed.seen)
-                return decoder.logits(states.flatten(0, 1)[packed.places.unique()])
-
-            with torch.no_grad():
-                wanted = logits(old, Context(*chosen[:half])).softmax(-1)
-            said = logits(new, Context(*chosen[half:]))
-            return F.cross_entropy(said, _widened(wanted, said), reduction="sum") / 12
-
-        return distil
-
-
-def _widened(old: Tensor, new: Tensor) -> Tensor:
-    """The old model's probabilities, with 0 for what is new."""
-    return F.pad(old, (0, new.shape[-1] - old.shape[-1]))
-
-
-def _kept(logits: Tensor, old_logits: Tensor) -> Tensor:
-    wanted = _widened(old_logits.sigmoid(), logits)
-    return F.binary_cross_entropy_with_logits(logits, wanted, reduction="sum")
+    def _teach_names(
+        self, old: OpenModel, model: OpenModel, corpus: Corpus, memory: Rehearsal
+    ) -> None:
+        if subjects := self._lesson.subjects:
+            scenes = F.normalize(memory.summaries()[:, -old.config.backbone.width :])
+            fit_names(old, model, corpus, subjects, scenes)
+            new = (x.name.text for x in subjects if x.label not in old.vocabulary.classes)
+            self.tuning["taught"] = sorted({*self.tuning.get("taught", ()), *new})

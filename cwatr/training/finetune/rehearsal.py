@@ -93,6 +93,10 @@ class Rehearsal:
     def __len__(self) -> int:
         return len(self._codes)
 
+    def summaries(self) -> Tensor:
+        """[scenes, channels], as the backbone would give them, without the user's detail."""
+        return self._scenes / self._standardize.gain + self._standardize.mean
+
     def load(self, scenes: NDArray[np.int64], random: np.random.Generator) -> tuple[Tensor, Tensor]:
         """Backbone features and pixels, like `Corpus.load`."""
 

@@ -1,0 +1,70 @@
+"""Results as the runtime gives them, from a PyTorch model and cached features: no export needed."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from tqdm import tqdm
+
+from cwatr.models.model import Model
+from cwatr.runtime.decoding.search import Rules, Search
+from cwatr.runtime.decoding.word_bias import WordBias
+from cwatr.runtime.engines.backend import PERCEPTION_OUTPUTS, Tensors
+from cwatr.runtime.output.builder import ResultBuilder
+from cwatr.runtime.output.results import Result
+from cwatr.runtime.pictures.reading import Frame
+from cwatr.runtime.request import Request
+from cwatr.runtime.tuning import DEFAULT_DETAIL, Tuning
+from cwatr.training.data.features import FeatureCache
+
+_REQUEST = Request(Rules(), DEFAULT_DETAIL, min_score=0, min_object_score=0)
+_BATCH = 16
+
+
+@torch.no_grad()
+def infer(
+    model: Model, tuning: Mapping[str, Any], cache: FeatureCache, rows: Sequence[int]
+) -> list[Result]:
+    """With default settings, but with every box."""
+    vocabulary, constants = model.eval().vocabulary, Tuning.of({"tuning": tuning})
+    search = Search(vocabulary, model.config.decoder.max_tokens)
+    bias, build = WordBias(vocabulary, constants), ResultBuilder(vocabulary, constants)
+    results = []
+    for start in tqdm(range(0, len(rows), _BATCH), desc="captions", disable=len(rows) <= _BATCH):
+        batch = np.array(rows[start : start + _BATCH])
+        pixels = cache.pixels(batch)
+        run, count = _Run(model, cache.features(batch), pixels), len(batch)
+        found = search(run, count, _REQUEST.rules, bias(run.perception, count, _REQUEST.detail))
+        for row, picture in enumerate(pixels.cpu().numpy()):
+            perception = {name: x[row] for name, x in run.perception.items()}
+            frame = Frame(picture, (len(picture), len(picture)), None)
+            results.append(build(perception, frame, found[row], _REQUEST))
+    return results
+
+
+class _Run:
+    """The engines' `Run`."""
+
+    def __init__(self, model: Model, features: Tensor, pixels: Tensor) -> None:
+        found = model.run_detector(features, pixels, *model.detector_inputs().values())
+        outputs = dict(zip(model.detector_outputs, found, strict=True))
+        scores = model.attributes(outputs["regions"], pixels, outputs["boxes"], outputs["labels"])
+        outputs["attribute_scores"] = scores
+        self.perception = {x: outputs[x].cpu().numpy() for x in PERCEPTION_OUTPUTS if x in outputs}
+        self._decoder, self._inputs = model.decoder, dict[str, Tensor]()
+        context = model.decoder_context(found, scores)
+        self._state = model.decoder.prefill(context, _REQUEST.rules.beams)
+
+    def prefill(self) -> None:
+        pass
+
+    def step(self, inputs: Tensors) -> tuple[NDArray[Any], NDArray[Any]]:
+        self._inputs |= {name: torch.tensor(x) for name, x in inputs.items()}
+        names = ("tokens", "parents", "position", "logit_bias", "forced")
+        log_probs, tokens, *self._state = self._decoder.step(
+            *(self._inputs[name] for name in names), *self._state
+        )
+        return log_probs.cpu().numpy(), tokens.cpu().numpy()
