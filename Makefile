@@ -7,6 +7,9 @@ ROS_PACKAGES = rclpy rmw-fastrtps-cpp diagnostic-msgs sensor-msgs std-msgs \
 	rosidl-core-generators rosidl-default-generators rosidl-default-runtime \
 	rosidl-typesupport-introspection-c
 
+# Packages are installed without bytecode. With this set, every process would compile PyTorch anew.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test test-python310 test-ros lint
 
 demo: .venv-demo/.ready
