@@ -33,7 +33,7 @@ def test_rewritten_graphs_compute_the_same_with_fused_layers(bundle, calls, grap
     original = onnx.load(bundle.graphs("fp32")[graph])
     before = Counter(node.op_type for node in original.graph.node)
     model = cuda_form(original, bundle.sizes(1, bundle.beams), half)
-    error = difference(calls[graph].outputs, run(model, calls[graph].inputs))
+    error = difference(bundle, calls[graph].outputs, run(model, calls[graph].inputs))
     assert error < (0.01 if half else 1e-4)
     after = Counter(node.op_type for node in model.graph.node)
     assert after["Shape"] == after["Erf"] == 0

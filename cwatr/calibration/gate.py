@@ -44,9 +44,10 @@ def measure(
             scores = score(predict(captioner, references), references)
             report |= {f"{variant}_{m}": scores[m] for m in ("cider", "ap50") if m in scores}
     exact, rounded = captions
+    errors = [difference(bundle, *pair) for pair in zip(*features, strict=True)]
     return report | {
         "held_out_pictures": len(held_out),
-        "feature_error": round(float(np.mean(list(map(difference, *features)))), 4),
+        "feature_error": round(float(np.mean(errors)), 4),
         "same_captions": round(100 * float(np.mean(list(map(list.__eq__, exact, rounded)))), 1),
         "agreement": round(100 * bleu(rounded, [[words] for words in exact])[0], 1),
     }

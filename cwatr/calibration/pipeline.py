@@ -64,7 +64,7 @@ def calibrate(
     sensitivities, new_files = {}, {}
     for graph, model in models.items():
         own_calls = [call for call in calls if call.graph == graph]
-        quantized, errors, spared = _quantize(graph, model, seen.pop(graph), own_calls, settings)
+        quantized, errors, spared = _quantize(bundle, graph, model, seen.pop(graph), own_calls, settings)
         new_files[graph_file(graph, "int8")] = to_fp16(quantized).SerializeToString()
         report[f"{graph}_int8_layers"] = f"{len(errors) - len(spared)} of {len(errors)}"
         sensitivities[graph] = {"errors": errors, "in_float": spared}
@@ -87,6 +87,7 @@ def calibrate(
 
 
 def _quantize(
+    bundle: Bundle,
     graph: str,
     model: onnx.ModelProto,
     seen: Mapping[str, Activations],
@@ -98,7 +99,7 @@ def _quantize(
     ranges = {layer: clipping_range(each, settings.method) for layer, each in activations.items()}
     quantized = quantize(smoothed, ranges)
     errors = {
-        layer: output_error(only([layer], quantized, smoothed), calls, default_threads())
+        layer: output_error(bundle, only([layer], quantized, smoothed), calls, default_threads())
         for layer in tqdm(ranges, desc=f"{graph} sensitivity", unit="layer")
     }
     spared = most_sensitive(errors, settings.layer_error, settings.float_share)

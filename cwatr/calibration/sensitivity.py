@@ -7,11 +7,12 @@ import onnx
 
 from cwatr.runtime.engines.cpu import CpuGraph
 from cwatr.runtime.engines.traces import Call, difference
+from cwatr.runtime.store.bundle import Bundle
 
 
-def output_error(model: onnx.ModelProto, calls: Sequence[Call], threads: int) -> float:
+def output_error(bundle: Bundle, model: onnx.ModelProto, calls: Sequence[Call], threads: int) -> float:
     graph = CpuGraph(model.SerializeToString(), threads)
-    return float(np.mean([difference(call.outputs, graph(call.inputs)) for call in calls]))
+    return float(np.mean([difference(bundle, call.outputs, graph(call.inputs)) for call in calls]))
 
 
 def most_sensitive(errors: Mapping[str, float], target: float, largest_share: float) -> list[str]:

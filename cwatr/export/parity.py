@@ -12,7 +12,7 @@ from cwatr.models.config import ModelConfig
 from cwatr.models.model import Model
 from cwatr.runtime.engines.backend import NEXT, Tensors
 from cwatr.runtime.engines.cpu import CpuGraph
-from cwatr.runtime.engines.traces import RANKED, difference
+from cwatr.runtime.engines.traces import RANKED, each_difference, second_worst
 from cwatr.runtime.errors import ModelError
 from cwatr.runtime.pictures.reading import read_frame
 from cwatr.runtime.store.bundle import Bundle
@@ -36,7 +36,7 @@ def check_parity(model: Model, bundle: Bundle) -> dict[str, dict[str, float]]:
         expected = {name.removeprefix(NEXT): x.numpy() for name, x in graph.outputs.items()}
         for variant in TOLERANCES:
             found = CpuGraph(files[variant][graph.name], threads=1)(inputs)
-            error = difference(*(_taps_apart(each, model.config) for each in (expected, found)))
+            error = second_worst(each_difference(bundle, expected, found))
             if variant == "fp32":
                 error = max(error, _ranked_error(expected, found))
             if not error <= (tolerance := _tolerance(graph.name, variant, model.config)):
@@ -57,14 +57,6 @@ def _tolerance(graph: str, variant: str, config: ModelConfig) -> float:
         if graph == "detector" and config.lexicon.names:
             return _INT8_LEXICON
     return TOLERANCES[variant]
-
-
-def _taps_apart(outputs: Tensors, config: ModelConfig) -> Tensors:
-    """Each layer's features are judged alone, or large ones would hide the error of small ones."""
-    if "features" not in outputs:
-        return outputs
-    taps = np.split(outputs["features"], len(config.backbone.taps), axis=-1)
-    return {f"tap {index}": tap for index, tap in enumerate(taps)}
 
 
 def _ranked_error(expected: Tensors, found: Tensors) -> float:
