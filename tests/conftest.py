@@ -49,6 +49,14 @@ def bundle(tmp_path_factory):
     return export_named(MODELS["small"], tmp_path_factory.mktemp("small") / "bundle")
 
 
+@pytest.fixture(scope="session", params=MODELS)
+def each_bundle(request, tmp_path_factory):
+    """Of each built-in model."""
+    if request.param == "small":
+        return request.getfixturevalue("bundle")
+    return export_named(MODELS[request.param], tmp_path_factory.mktemp(request.param) / "bundle")
+
+
 @pytest.fixture(scope="session")
 def captioner(bundle):
     return Captioner.load(bundle.folder, device="cpu")

@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -21,7 +22,8 @@ from cwatr.calibration.smoothing import smooth
 from cwatr.runtime.build.fp16 import HALF_SUFFIX
 from cwatr.runtime.build.graphs import constants_of
 from cwatr.runtime.engines.cpu import CpuBackend, CpuGraph
-from cwatr.runtime.engines.traces import record
+from cwatr.runtime.engines.gpu.rewriting.cuda_form import cuda_form
+from cwatr.runtime.engines.traces import each_difference, record, second_worst
 from cwatr.runtime.pictures.reading import read_frame
 from cwatr.runtime.store.bundle import GRAPHS, Bundle
 
@@ -29,10 +31,12 @@ from cwatr.runtime.store.bundle import GRAPHS, Bundle
 # TensorRT-RTX takes newer ones too, so check that table before adding one.
 TENSORRT_10_0 = set(
     """Abs Add And AveragePool Cast Clip Concat Conv DequantizeLinear Div Equal Erf Exp Expand
-    Gather GatherElements Greater GreaterOrEqual LayerNormalization Less LogSoftmax MatMul Max Min
-    Mul Not Pad QuantizeLinear Range ReduceMax ReduceMean ReduceSum Relu Reshape ScatterElements
-    Shape Sigmoid Slice Softmax Split Squeeze Sub TopK Transpose Unsqueeze Where""".split()
+    Gather GatherElements GatherND Gemm Greater GreaterOrEqual Identity LayerNormalization Less Log
+    LogSoftmax MatMul Max Min Mul Not Pad Pow QuantizeLinear Range Reciprocal ReduceMax ReduceMean
+    ReduceSum Relu Reshape ScatterElements Shape Sigmoid Slice Softmax Split Sqrt Squeeze Sub TopK
+    Transpose Unsqueeze Where""".split()
 )
+ROOM = 65504 / 8  # of FP16's range
 
 
 @pytest.fixture(scope="module")
@@ -44,45 +48,88 @@ def calibrated(bundle, photos, tmp_path_factory):
     return Bundle.open(out)
 
 
-@pytest.mark.parametrize("precision", ["fp32", "fp16", "int8"])
-def test_tensorrt_builds_every_graph(calibrated, precision, swap_module, tmp_path):
-    swap_module("tensorrt", pytest.importorskip("tensorrt_rtx"))
-    from cwatr.runtime.engines.gpu.trt_builder import build_engine
+@pytest.fixture
+def check_for_tensorrt(swap_module, tmp_path):
+    def check(bundle, precision):
+        files = bundle.graphs(precision)
+        for file in files.values():
+            onnx.checker.check_model(file, full_check=True)
+            model = onnx.load(file)
+            assert [(opset.domain, opset.version) for opset in model.opset_import] == [("", 19)]
+            assert {node.op_type for node in model.graph.node} <= TENSORRT_10_0
+            assert {x.op_type for x in model.graph.node if "pixels" in x.input} <= {"Cast"}
+        swap_module("tensorrt", pytest.importorskip("tensorrt_rtx"))
+        from cwatr.runtime.engines.gpu.trt_builder import build_engine
 
-    for graph, file in calibrated.graphs(precision).items():
-        engine = build_engine(calibrated, graph, precision, (1, 8), tmp_path / "timings")
-        assert len(engine) > file.stat().st_size / 3  # it holds the weights
+        for graph, file in files.items():
+            engine = build_engine(bundle, graph, precision, (1, 8), tmp_path / "timings")
+            assert len(engine) > file.stat().st_size / 3  # it holds the weights
+
+    return check
 
 
-@pytest.mark.parametrize("precision", ["fp32", "fp16", "int8"])
-def test_graphs_keep_to_tensorrt_10_0(calibrated, precision):
-    for file in calibrated.graphs(precision).values():
-        model = onnx.load(file)
-        onnx.checker.check_model(model, full_check=True)
-        assert [(opset.domain, opset.version) for opset in model.opset_import] == [("", 19)]
-        assert {node.op_type for node in model.graph.node} <= TENSORRT_10_0
-        assert {x.op_type for x in model.graph.node if "pixels" in x.input} <= {"Cast"}
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_tensorrt_builds_every_graph(each_bundle, precision, check_for_tensorrt):
+    check_for_tensorrt(each_bundle, precision)
 
 
-def test_fp16_graphs_cannot_overflow(bundle, photos):
-    """Whatever FP16 would hold is measured in the FP32 graph, on photos and on extreme frames."""
+def test_tensorrt_builds_the_calibrated_graphs(calibrated, check_for_tensorrt):
+    check_for_tensorrt(calibrated, "int8")
+
+
+def in_half(model):
+    names = [name for node in model.graph.node for name in node.output]
+    assert all(np.isfinite(value).all() for value in constants_of(model).values())
+    return {name.removesuffix(HALF_SUFFIX) for name in names if name.endswith(HALF_SUFFIX)}
+
+
+def hard_frames(bundle, photos):
     frames = [read_frame(path, bundle.side).pixels for path in photos.values()]
     noise = np.random.default_rng(0).integers(2, size=frames[0].shape, dtype=np.uint8) * 255
-    frames += [frames[0] * 0, frames[0] * 0 + 255, noise]
-    exposed, watched = {}, {}
-    for graph, file in bundle.graphs("fp32").items():
-        half = onnx.load(bundle.graphs("fp16")[graph])
+    return [*frames, frames[0] * 0, frames[0] * 0 + 255, noise]
+
+
+def test_fp16_graphs_cannot_overflow(each_bundle, photos):
+    """Whatever FP16 would hold is measured in the FP32 graph, on photos and on extreme frames."""
+    exposed, watched, halves = {}, {}, each_bundle.graphs("fp16")
+    for graph, file in each_bundle.graphs("fp32").items():
+        half = onnx.load(halves[graph])
         for node in half.graph.node:
             if node.op_type in ("LayerNormalization", "Softmax", "LogSoftmax", "TopK", "Where"):
                 assert not any(name.endswith(HALF_SUFFIX) for name in node.input)
-        assert all(np.isfinite(value).all() for value in constants_of(half).values())
-        names = [name for node in half.graph.node for name in node.output]
-        watched[graph] = {n.removesuffix(HALF_SUFFIX) for n in names if n.endswith(HALF_SUFFIX)}
+        watched[graph] = in_half(half)
         exposed[graph] = exposing(onnx.load(file), watched[graph])
     backend = CpuBackend(exposed, threads=2)
-    for call in (call for pixels in frames for call in record(bundle, backend, pixels)):
-        tensors = {**call.inputs, **call.outputs}
-        assert max(np.abs(tensors[name]).max() for name in watched[call.graph]) < 65504 / 8
+    for pixels in hard_frames(each_bundle, photos):
+        for call in record(each_bundle, backend, pixels):
+            tensors = {**call.inputs, **call.outputs}
+            assert max(np.abs(tensors[name]).max() for name in watched[call.graph]) < ROOM
+
+
+def test_the_cuda_backends_fp16_backbone_cannot_overflow(each_bundle, photos):
+    file, sizes = each_bundle.graphs("fp32")["backbone"], each_bundle.sizes(1, 1)
+    watched = in_half(cuda_form(onnx.load(file), sizes, half=True))
+    exact = CpuGraph(exposing(cuda_form(onnx.load(file), sizes, half=False), watched), threads=2)
+    for pixels in hard_frames(each_bundle, photos):
+        tensors = exact({"pixels": pixels[None]})
+        assert max(np.abs(tensors[name]).max() for name in watched) < ROOM
+
+
+def test_a_close_choice_among_merged_tokens_is_no_fault_but_their_drift_is():
+    backbone = {"taps": [7, 12], "merge": [7, 72]}
+    bundle = Bundle(Path(), {"config": {"backbone": backbone}})
+    exact = np.random.default_rng(0).standard_normal((3, 145, 2, 64)) * [[1], [0.04]]
+
+    def error(place, factor):
+        changed = exact.copy()
+        changed[place] *= factor
+        expected, found = ({"features": x.reshape(3, 145, -1)} for x in (exact, changed))
+        return second_worst(each_difference(bundle, expected, found))
+
+    assert error(np.s_[:, 5:9, 1], -1) == error(np.s_[0, :, 1], 1.5) == 0
+    for place in (np.s_[:, :, 0], np.s_[:, 0, 1], np.s_[:, 1:, 1], np.s_[1:]):
+        assert error(place, 1.5) == pytest.approx(0.5)
+    assert error(np.s_[0, 5, 1, 0], np.nan) == np.inf
 
 
 def test_int8_has_the_form_that_tensorrt_needs(calibrated):

@@ -19,7 +19,8 @@ from cwatr.runtime.store.bundle import GRAPHS
 
 
 @pytest.fixture(scope="module")
-def calls(bundle):
+def calls(each_bundle):
+    bundle = each_bundle
     pixels = read_frame(PHOTOS / "cat.jpg", bundle.side).pixels
     return {x.graph: x for x in record(bundle, CpuBackend(bundle.graphs("fp32"), 1), pixels)}
 
@@ -29,17 +30,21 @@ def run(model, inputs):
 
 
 @pytest.mark.parametrize(("graph", "half"), [*((g, False) for g in GRAPHS), ("backbone", True)])
-def test_rewritten_graphs_compute_the_same_with_fused_layers(bundle, calls, graph, half):
+def test_rewritten_graphs_compute_the_same_with_fused_layers(each_bundle, calls, graph, half):
+    bundle = each_bundle
     original = onnx.load(bundle.graphs("fp32")[graph])
     before = Counter(node.op_type for node in original.graph.node)
     model = cuda_form(original, bundle.sizes(1, bundle.beams), half)
     error = difference(bundle, calls[graph].outputs, run(model, calls[graph].inputs))
-    assert error < (0.01 if half else 1e-4)
+    merges = graph == "backbone" and bool(bundle.manifest["config"]["backbone"].get("merge"))
+    assert error < ((0.08 if merges else 0.01) if half else 1e-4)  # FP16 may merge other patches
     after = Counter(node.op_type for node in model.graph.node)
     assert after["Shape"] == after["Erf"] == 0
     if graph in ("backbone", "prefill", "step"):
-        assert after["Attention"] + after["MultiHeadAttention"] == before["Softmax"]
-        assert after["SkipLayerNormalization"] == 2 * before["Softmax"]
+        # SigLIP's pooling head is no layer, and merging comes between one sum and its norm.
+        layers = before["Softmax"] - merges
+        assert after["Attention"] + after["MultiHeadAttention"] == layers
+        assert after["SkipLayerNormalization"] == 2 * layers - merges
 
 
 def test_only_the_cache_is_updated_in_place(bundle):

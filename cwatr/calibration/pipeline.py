@@ -64,7 +64,9 @@ def calibrate(
     sensitivities, new_files = {}, {}
     for graph, model in models.items():
         own_calls = [call for call in calls if call.graph == graph]
-        quantized, errors, spared = _quantize(bundle, graph, model, seen.pop(graph), own_calls, settings)
+        quantized, errors, spared = _quantize(
+            bundle, graph, model, seen.pop(graph), own_calls, settings
+        )
         new_files[graph_file(graph, "int8")] = to_fp16(quantized).SerializeToString()
         report[f"{graph}_int8_layers"] = f"{len(errors) - len(spared)} of {len(errors)}"
         sensitivities[graph] = {"errors": errors, "in_float": spared}

@@ -10,7 +10,9 @@ from cwatr.runtime.engines.traces import Call, difference
 from cwatr.runtime.store.bundle import Bundle
 
 
-def output_error(bundle: Bundle, model: onnx.ModelProto, calls: Sequence[Call], threads: int) -> float:
+def output_error(
+    bundle: Bundle, model: onnx.ModelProto, calls: Sequence[Call], threads: int
+) -> float:
     graph = CpuGraph(model.SerializeToString(), threads)
     return float(np.mean([difference(bundle, call.outputs, graph(call.inputs)) for call in calls]))
 

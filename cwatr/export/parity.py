@@ -22,6 +22,7 @@ TOLERANCES = {"fp32": 1e-3, "fp16": 0.02, "int8-cpu": 0.08}
 # Twelve pretrained layers compound INT8's rounding: 0.15 in DINOv2, 0.24 in SigLIP, 0.22 in BERT.
 _INT8_DEEP = {"dinov2": 0.25, "resnet": 0.25, "siglip": 0.35, "bert": 0.35}
 _INT8_LEXICON = 0.2  # a softmax over close names magnifies it
+_FP16_MERGED = 0.08  # keeping one patch in place of another moves all tokens by up to 0.04
 _PHOTOS = Path(__file__).parents[1] / "bench" / "photos"
 
 
@@ -49,6 +50,8 @@ def check_parity(model: Model, bundle: Bundle) -> dict[str, dict[str, float]]:
 
 
 def _tolerance(graph: str, variant: str, config: ModelConfig) -> float:
+    if (graph, variant) == ("backbone", "fp16") and config.backbone.merge:
+        return _FP16_MERGED
     if variant == "int8-cpu":
         if graph == "backbone":
             return _INT8_DEEP[config.backbone.kind]

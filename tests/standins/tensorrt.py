@@ -137,6 +137,8 @@ class TensorRt:
         assert network["strongly_typed"]
         self.builds, self.tf32 = self.builds + 1, config.tf32
         self.logger.log(ILogger.Severity.WARNING, f"a cast in {Path(network['file']).name}")
+        for index in range(20):
+            self.logger.log(ILogger.Severity.WARNING, f"Make sure input {index} has Int64 binding.")
         self.logger.log(ILogger.Severity.INFO, "chatter")
         return json.dumps([self.__version__, network["file"], config.profiles]).encode()
 

@@ -17,6 +17,8 @@ class _Logger(trt.ILogger):
         self.warnings: deque[str] = deque(maxlen=20)  # often the only sign of a bad cast
 
     def log(self, severity: trt.ILogger.Severity, msg: str) -> None:
+        if "has Int64 binding" in msg:  # said of each such tensor, which would crowd out the rest
+            return
         if int(severity) <= int(trt.ILogger.Severity.ERROR):
             self.errors.append(msg)
         elif severity == trt.ILogger.Severity.WARNING and msg not in self.warnings:
