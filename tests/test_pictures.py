@@ -376,7 +376,11 @@ def hdr_file(format_, signal, transfer):
 @pytest.mark.parametrize("format_", ["HEIF", "AVIF", "PNG"])
 @pytest.mark.parametrize(("curve", "transfer"), [(pq, 16), (hlg, 18)])
 def test_hdr_has_the_colours_of_the_ordinary_photograph(cup, format_, curve, transfer):
-    assert error_of(hdr_file(format_, curve(light_of(cup, TO_REC2020)), transfer), cup) < 3
+    file = hdr_file(format_, curve(light_of(cup, TO_REC2020)), transfer)
+    assert error_of(file, cup) < 3
+    with Image.open(io.BytesIO(file)) as image:
+        assert error_of(image, cup) < 3
+        image.load()  # it is still the caller's to use
 
 
 def test_a_phones_compressed_hdr_is_upright_and_has_no_cast(cup):

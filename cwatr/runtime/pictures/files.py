@@ -6,7 +6,7 @@ import stat
 from contextlib import suppress
 from typing import IO
 
-from PIL import Image
+from PIL import Image, ImageFile
 from pillow_heif import register_heif_opener
 
 from cwatr.runtime.pictures import damage, deep
@@ -61,6 +61,23 @@ def read_file(picture: object, at_least: int | None) -> Sized:
         return image, size
 
 
+def bytes_if_lossy(image: ImageFile.ImageFile) -> bytes | None:
+    """The file of an image that is still to be loaded, if Pillow would drop bits or colour tags."""
+    if not (stream := image.fp) or getattr(stream, "closed", False) or image.tell():
+        return None
+    is_lossy = deep.would_be_cut(image) or image.format == "JPEG2000" or _cicp(image, stream)
+    return deep.read_all(stream) if is_lossy else None
+
+
+def _cicp(image: ImageFile.ImageFile, stream: IO[bytes]) -> tuple[int, int] | None:
+    """Of a PNG or AVIF that was just opened. Pillow does not read these tags."""
+    if image.format not in ("PNG", "AVIF"):
+        return None
+    length = image.tile[0].offset if image.format == "PNG" and image.tile else _AVIF_HEADER
+    stream.seek(0)
+    return cicp_in_header(stream.read(length))
+
+
 def _decode_or_repair(stream: IO[bytes], at_least: int | None) -> Sized:
     try:
         return _decode(stream, at_least)
@@ -80,10 +97,8 @@ def _decode(stream: IO[bytes], at_least: int | None) -> Sized:
     with own_pixel_limit():
         image = Image.open(stream, formats=FORMATS)
     check_size(*(size := image.size))
-    if image.format in ("PNG", "AVIF"):
-        length = stream.tell() if image.format == "PNG" else _AVIF_HEADER
-        stream.seek(0)
-        image.info[CICP] = cicp_in_header(stream.read(length))
+    if codes := _cicp(image, stream):
+        image.info[CICP] = codes
     if whole := deep.deep_colour(image, stream):
         return whole, whole.size
     if image.format in ("JPEG", "MPO"):

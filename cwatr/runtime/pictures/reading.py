@@ -6,16 +6,15 @@ from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
 from cwatr.runtime.engines.backend import StageTimer, untimed
 from cwatr.runtime.errors import PictureError
 from cwatr.runtime.pictures.alpha import flattened
 from cwatr.runtime.pictures.arrays import from_array
 from cwatr.runtime.pictures.colour import conversion_of
-from cwatr.runtime.pictures.deep import would_be_cut
 from cwatr.runtime.pictures.depth import to_8_bits
-from cwatr.runtime.pictures.files import FORMATS, Sized, read_file
+from cwatr.runtime.pictures.files import FORMATS, Sized, bytes_if_lossy, read_file
 from cwatr.runtime.pictures.limits import TOO_LARGE, RefusedError, load
 from cwatr.runtime.pictures.strided import GpuArray, is_on_gpu
 
@@ -73,10 +72,10 @@ def _rgb(image: Image.Image) -> Image.Image:
 
 def _read(picture: Picture, at_least: int | None) -> Sized:
     """Grey stays grey, which is a quarter of the bytes to turn and resize."""
-    if isinstance(picture, Image.Image) and would_be_cut(picture):
-        path = path_of(picture)
-        picture = path if path and os.path.isfile(path) else picture
+    source = path_of(picture) or f"<{type(picture).__name__}>"
     try:
+        if isinstance(picture, ImageFile.ImageFile):
+            picture = bytes_if_lossy(picture) or picture
         if is_on_gpu(picture):
             raise RefusedError("it is on a GPU: copy it to the host, or use a GPU device")
         if hasattr(picture, "__dlpack__") and not isinstance(picture, np.ndarray):
@@ -90,9 +89,7 @@ def _read(picture: Picture, at_least: int | None) -> Sized:
         orientation = _orientation(image)
         result = _to_srgb(image, at_least)
     except Exception as error:  # decoders raise many kinds on damaged files
-        raise PictureError(
-            path_of(picture) or f"<{type(picture).__name__}>", _cause(error)
-        ) from error
+        raise PictureError(source, _cause(error)) from error
     if orientation in _UPRIGHT:
         result = result.transpose(_UPRIGHT[orientation])
     if result is not image:
