@@ -33,6 +33,13 @@ def test_folders_globs_and_ranges(tmp_path):
     assert listed(tmp_path / "*" / "*.zip") == ["!*.zip", "-n.zip"]
 
 
+def test_what_is_hidden_is_counted(batch, tmp_path):
+    folder = write_files(tmp_path / "in", dict.fromkeys(("a.jpg", "d/.a.jpg", ".d/a.jpg"), jpeg(0)))
+    for number, named in enumerate((folder, folder.as_uri())):
+        summary = batch(named, tmp_path / str(number))
+        assert (summary.captioned, summary.passed_over_by_kind) == (1, {"hidden": 2})
+
+
 def test_a_list_is_told_from_a_sidecar_and_a_shard_from_a_picture(tmp_path):
     files = {"a.jpg": b"", "a.txt": b"a cat\n", "b.jpg": b"", "b.txt": b"a.jpg\n"}
     write_files(tmp_path, files | {"download": tar_of([0])})

@@ -45,7 +45,7 @@ def test_members_are_known_by_name_or_content(tmp_path):
     data = tar([*members.items(), ("._a.jpg", b"?"), ("1", C)])
     assert read(data) == (
         {"d.1/a.left.jpg": b"?", "0.image": A, "1": B, "1#2": C},
-        {".json": 1, ".txt": 1, ".jpg": 1},
+        {".json": 1, ".txt": 1, "hidden": 1},
     )
     write_files(tmp_path, {"s.tar": data})
     *items, _ = read_shard(Shard("s", str(tmp_path / "s.tar")), timeout=1)

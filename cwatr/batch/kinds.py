@@ -38,7 +38,13 @@ def kind_by_content(head: bytes) -> Kind | None:
     return "shard" if is_shard else None
 
 
+def is_hidden(name: str) -> bool:
+    return os.path.basename(name).startswith(".")
+
+
 def label_of(name: str) -> str:
     """What a file that is passed over is counted as."""
+    if is_hidden(name):
+        return "hidden"
     suffix = os.path.splitext(name)[1].lower()
     return suffix if re.fullmatch(r"\.[a-z][a-z\d]{0,9}|\.7z", suffix) else "other file"

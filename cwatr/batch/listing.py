@@ -13,7 +13,7 @@ from typing import IO, Any
 from urllib.parse import unquote
 
 from cwatr.batch.items import LISTING, Item, PassedOver, ReadError, Shard, Unit
-from cwatr.batch.kinds import HEAD_BYTES, Kind, kind_by_content, kind_by_name
+from cwatr.batch.kinds import HEAD_BYTES, Kind, is_hidden, kind_by_content, kind_by_name
 from cwatr.batch.sources import native_path, source_of, url_source
 from cwatr.batch.storage import cause_of, opened, seekable, store_of, store_stamp
 from cwatr.runtime.addresses import is_url, public_name, split_url
@@ -98,9 +98,11 @@ class Listing:
                 yield from self._folder(path)
 
     def _folder(self, folder: str) -> Iterator[Listed]:
-        for found in walk(folder, ("",), ordered=False):
+        for found in walk(folder, ("",), ordered=False, hidden=True):
             if isinstance(found, PictureError) and os.path.isdir(found.source):
                 yield _error(found.source, found.cause)
+            elif isinstance(found, str) and is_hidden(found):
+                yield from [PassedOver(public_name(found))] * (not found.startswith(self._own))
             else:
                 yield from self._found(found if isinstance(found, str) else found.source)
 
@@ -125,9 +127,11 @@ class Listing:
             files = store.glob(root, detail=True).values() if has_wildcard else _walk(store, root)
             for details in files:
                 location, kind = prefix + details["name"], kind_by_name(details["name"])
-                if details["type"] == "directory" or location.rpartition("/")[2].startswith("."):
+                if is_hidden(location):
+                    yield PassedOver(url_source(location))
+                elif details["type"] == "directory":
                     continue
-                if kind in ("picture", "shard"):
+                elif kind in ("picture", "shard"):
                     yield _unit(location, kind == "shard", details)
                 else:
                     yield unit_at(url) if location == url else PassedOver(url_source(location))
@@ -188,7 +192,7 @@ def _walk(store: Any, folder: str) -> Iterator[dict[str, Any]]:
     """fsspec's own `walk` hides errors, such as a wrong secret."""
     for details in store.ls(folder, detail=True):
         name = details["name"].rstrip("/")
-        is_inside = name != folder.rstrip("/") and not name.rpartition("/")[2].startswith(".")
+        is_inside = name != folder.rstrip("/") and not is_hidden(name)
         yield from _walk(store, name) if details["type"] == "directory" and is_inside else [details]
 
 

@@ -28,9 +28,17 @@ def expand(inputs: Iterable[Picture | PictureError]) -> Iterator[Picture | Pictu
 
 
 def walk(
-    folder: str, suffixes: tuple[str, ...], *, ordered: bool, visited: set[str] | None = None
+    folder: str,
+    suffixes: tuple[str, ...],
+    *,
+    ordered: bool,
+    hidden: bool = False,
+    visited: set[str] | None = None,
 ) -> Iterator[str | PictureError]:
-    """Unless `ordered`, a folder's names are never all in memory."""
+    """Unless `ordered`, a folder's names are never all in memory.
+
+    With `hidden`, it also gives hidden files and folders, but does not enter the latter.
+    """
     visited = set() if visited is None else visited
     if (real := os.path.realpath(folder)) in visited:  # a link back to a parent
         return
@@ -39,9 +47,11 @@ def walk(
         with os.scandir(folder) as entries:
             for entry in sorted(entries, key=lambda entry: entry.name) if ordered else entries:
                 if entry.name.startswith("."):  # such as the "._photo.jpg" that macOS leaves
-                    continue
-                if os.path.isdir(entry) if entry.is_symlink() else entry.is_dir():
-                    yield from walk(entry.path, suffixes, ordered=ordered, visited=visited)
+                    yield from [entry.path] * hidden
+                elif os.path.isdir(entry) if entry.is_symlink() else entry.is_dir():
+                    yield from walk(
+                        entry.path, suffixes, ordered=ordered, hidden=hidden, visited=visited
+                    )
                 elif entry.name.lower().endswith(suffixes):
                     is_special = not entry.is_file() and os.path.exists(entry)
                     yield PictureError(entry.path, NOT_A_FILE) if is_special else entry.path
