@@ -1,10 +1,11 @@
 """The shipped weights, through the runtime, on real photographs."""
 
+import io
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageCms
 
 from cwatr import BatchError, Captioner, PictureError
 from cwatr.runtime.errors import UsageError
@@ -62,7 +63,9 @@ def test_an_object_at_the_edge_of_a_wide_frame_is_found(captioner, photos, left)
 def test_every_kind_of_input_gives_one_result(captioner, photos):
     path = photos["rocket"]
     image = Image.open(path)
-    others = [str(path), path.read_bytes(), image, np.asarray(image)]
+    profile = io.BytesIO(image.info["icc_profile"])  # Adobe RGB, but an array is sRGB
+    srgb = ImageCms.profileToProfile(Image.open(path), profile, ImageCms.createProfile("sRGB"))
+    others = [str(path), path.read_bytes(), image, np.asarray(srgb)]
     assert [captioner.caption(each) for each in others] == [captioner.caption(path)] * 4
     assert captioner.caption_batch([Image.open(path)] * 4) == [captioner.caption(path)] * 4
 
