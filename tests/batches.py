@@ -17,6 +17,9 @@ from PIL import Image
 from cwatr.batch import process, run_batch
 from cwatr.batch.parts import parts_in, read_part
 from cwatr.batch.worker import Engine, Fetch, Setup
+from tests.tiny import RELEASED
+
+MODEL = RELEASED / "bundle"  # tiny, for the tests that do not read the captions
 
 
 @functools.cache
@@ -108,9 +111,9 @@ def out(tmp_path):
 
 
 @pytest.fixture
-def batch_in_processes(bundle, out):
+def batch_in_processes(out):
     def run(inputs, out=out, **options):
-        defaults = {"model": bundle.folder, "device": "cpu", "workers": 1, "threads": 1}
+        defaults = {"model": MODEL, "device": "cpu", "workers": 1, "threads": 1}
         return run_batch(inputs, out, **defaults | options)
 
     return run

@@ -17,7 +17,7 @@ from cwatr.batch.folder import claimed, stored_settings
 from cwatr.batch.items import Item
 from cwatr.batch.worker import Engine, Setup
 from cwatr.runtime.pipeline import Pipeline
-from tests.batches import counts, jpeg, pictures, records, tar, tar_of, write_files
+from tests.batches import MODEL, counts, jpeg, pictures, records, tar, tar_of, write_files
 
 pytest_plugins = ["tests.batches"]
 
@@ -55,13 +55,13 @@ def test_records_errors_resume_and_retry(cli, batch, bundle, captioner, tmp_path
     assert pictures(folder / "out", folder) == {"\\xe9.jpg": 3, "a.jpg": 0, "b.JPG": 2}
 
 
-def test_kills_at_random_points_change_nothing(batch, bundle, out, tmp_path):
+def test_kills_at_random_points_change_nothing(batch, out, tmp_path):
     folder = write_files(tmp_path / "in", [*map(jpeg, range(14)), b"bad"])
     write_files(folder, {"s.tar": tar_of(range(14, 28))})
     batch(folder, tmp_path / "unbroken")
     chance, kills = random.Random(0), 0
     while True:
-        options = ("--out", out, "--model", bundle.folder, "--workers", chance.randint(1, 2))
+        options = ("--out", out, "--model", MODEL, "--workers", chance.randint(1, 2))
         command = map(
             str, [sys.executable, "-c", OFTEN, "batch", folder, "--device", "cpu", *options]
         )
@@ -108,8 +108,8 @@ def test_a_crash_or_hang_costs_one_record(batch_in_processes, out, tmp_path, mon
     assert counts(batch_in_processes(folder, timeout=4)) == (0, 4, 2)
 
 
-def test_a_gpu_out_of_memory_gets_smaller_batches(bundle, monkeypatch):
-    engine, real = Engine(Setup({"model": bundle.folder, "device": "cpu"}, 1)), Pipeline.run
+def test_a_gpu_out_of_memory_gets_smaller_batches(monkeypatch):
+    engine, real = Engine(Setup({"model": MODEL, "device": "cpu"}, 1)), Pipeline.run
 
     def run(self, frames, request, overlapped):
         if len(frames) > 2:
@@ -132,12 +132,10 @@ def test_a_pipe_among_the_pictures_is_an_error(batch, out, tmp_path):
     assert all("a pipe" in record["error"] for record in records(out)[1:])
 
 
-def test_other_alphabets_in_an_ascii_locale_and_a_list_on_standard_input(
-    batch, bundle, out, tmp_path
-):
+def test_other_alphabets_in_an_ascii_locale_and_a_list_on_standard_input(batch, out, tmp_path):
     files = {"é.jpg": jpeg(0), "猫.jpg": jpeg(1), "ü.tar": tar([("ñ.jpg", jpeg(2))])}
     folder = write_files(tmp_path / "ça", files)
-    options = ("--out", out, "--model", bundle.folder, "--format", "txt", "--workers", 1)
+    options = ("--out", out, "--model", MODEL, "--format", "txt", "--workers", 1)
     subprocess.run(
         [*map(str, (sys.executable, "-m", "cwatr", "batch", "-", folder, *options))],
         input=f"{folder}/猫.jpg\n".encode(),
@@ -145,7 +143,7 @@ def test_other_alphabets_in_an_ascii_locale_and_a_list_on_standard_input(
         check=True,
     )
     assert pictures(out, folder) == {"é.jpg": 0, "猫.jpg": 1, "ü.tar::ñ.jpg": 2}
-    assert "cat" in (folder / "猫.txt").read_text()
+    assert (folder / "猫.txt").read_text() == records(out)[-1]["text"] + "\n"
     assert counts(batch(folder, format="txt")) == (0, 3, 0)
 
 

@@ -3,6 +3,7 @@
 import io
 import json
 import sys
+from functools import partial
 
 import duckdb
 import pandas as pd
@@ -23,6 +24,12 @@ for folder in sys.argv[1:]:
     rows = datasets.load_dataset(folder, split="train")
     print(len(rows), sum("cat" in str(row["keywords"]) for row in rows))
 """
+
+
+@pytest.fixture
+def batch(batch, bundle):
+    """These tests read the captions."""
+    return partial(batch, model=bundle.folder)
 
 
 def blank():

@@ -8,13 +8,13 @@ from pathlib import Path
 import pytest
 
 from cwatr import UsageError
-from tests.batches import jpeg, records, tar_of, write_files
+from tests.batches import MODEL, jpeg, records, tar_of, write_files
 from tests.isolated import isolated
 
 pytest_plugins = ["tests.batches"]
 
 
-def test_a_cluster_of_small_nodes_that_loses_one(batch, bundle, out, tmp_path):
+def test_a_cluster_of_small_nodes_that_loses_one(batch, out, tmp_path):
     folder = write_files(tmp_path / "in", [*map(jpeg, range(4)), b"bad"])
     write_files(folder, {f"{n}.tar": tar_of(range(4 * n, 4 * n + 4)) for n in range(9)})
     batch(folder, tmp_path / "unbroken")
@@ -22,7 +22,8 @@ def test_a_cluster_of_small_nodes_that_loses_one(batch, bundle, out, tmp_path):
     scratch = Path(f"/tmp/ray-{os.getpid()}")  # a socket's path must be short
     try:
         ray = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_TMPDIR": str(scratch), "HOME": str(tmp_path)}
-        printed = isolated(sys.executable, script, folder, out, bundle.folder, **ray)
+        ray["RAY_worker_niceness"] = "0"  # or other tests starve its workers
+        printed = isolated(sys.executable, script, folder, out, MODEL, **ray)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
     assert "lost a node with work left" in printed

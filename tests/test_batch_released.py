@@ -9,6 +9,7 @@ import json
 import os
 import re
 import shutil
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -41,6 +42,11 @@ def urls_at(site):
 
 def serve(request):
     return jpeg(int(re.search(r"\d+", request.path)[0]))
+
+
+@pytest.fixture
+def batch(batch, bundle):
+    return partial(batch, model=bundle.folder)
 
 
 @pytest.fixture

@@ -205,7 +205,7 @@ def test_file_urls_and_a_glob_over_an_index_page(batch, site, out, tmp_path):
     assert pictures(out, site.url)["d/b.jpg"] == 2
 
 
-def test_an_s3_server(bundle, tmp_path):
+def test_an_s3_server(tmp_path):
     if not shutil.which("minio"):
         pytest.skip("needs minio on the PATH, where `make test` puts it")
-    isolated(sys.executable, "-m", "tests.programs.s3_store", bundle.folder, tmp_path)
+    isolated(sys.executable, "-m", "tests.programs.s3_store", tmp_path)

@@ -11,15 +11,25 @@ import s3fs
 
 from cwatr.batch import process, run_batch
 from cwatr.batch.storage import opened
-from tests.batches import InProcess, all_written, counts, jpeg, pictures, records, table_of, tar_of
+from tests.batches import (
+    MODEL,
+    InProcess,
+    all_written,
+    counts,
+    jpeg,
+    pictures,
+    records,
+    table_of,
+    tar_of,
+)
 
 ADDRESS, SECRET = "127.0.0.1:9000", "hunter2"
-bundle, scratch = map(Path, sys.argv[1:])
+scratch = Path(sys.argv[1])
 process.Process = InProcess
 
 
 def batch(inputs, name):
-    return run_batch(inputs, scratch / name, model=bundle, device="cpu", workers=1, threads=1)
+    return run_batch(inputs, scratch / name, model=MODEL, device="cpu", workers=1, threads=1)
 
 
 for name in [name for name in os.environ if name.startswith(("AWS_", "FSSPEC_"))]:
