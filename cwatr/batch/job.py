@@ -20,6 +20,7 @@ from cwatr.batch.sidecars import Sidecars
 from cwatr.runtime.addresses import is_url
 from cwatr.runtime.engines.devices import check_device
 from cwatr.runtime.errors import CwatrError, DataError, UsageError
+from cwatr.runtime.names.given import GivenNames
 from cwatr.runtime.options import OPTIONS, Options, check_count, resolve
 from cwatr.runtime.request import Request
 from cwatr.runtime.store.bundle import Bundle
@@ -75,6 +76,8 @@ def run_batch(
     bundle = with_bundle(model, lambda bundle: bundle)
     options["beams"] = options["beams"] or bundle.beams
     Request.of(bundle, options)  # refuses what this model cannot do
+    if not ray:  # into the cache, or every worker would run the text tower
+        GivenNames(bundle, [*(options["names"] or ())]).inputs  # noqa: B018
     settings = _settings(bundle, format, options)
     found = find_model(model)
     # Given a name, each node of a cluster prepares the model for itself.
