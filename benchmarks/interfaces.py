@@ -1,6 +1,8 @@
 """Time what users call, on small and large inputs. Run it on an otherwise idle Linux machine.
 
-python benchmarks/interfaces.py {photos,inputs,batch,million,stream}... --pictures FOLDER
+python benchmarks/interfaces.py {photos,inputs,loop,batch,million,stream}... --pictures FOLDER
+
+$CWATR_MODEL chooses the model. `photos` and `loop` take about a minute each.
 """
 
 import argparse
@@ -122,6 +124,31 @@ def inputs(paths, scratch):
     yield from zip(calls, rounds.round(), strict=True)
 
 
+def loop(paths, scratch, seconds=20):
+    """`cwatr batch` on the pictures that a loop gets through in that time."""
+    captioner, count = Captioner.load(device="cpu"), 0
+    captioner.warm_up()
+    start = time.perf_counter()
+    while count < len(paths) and time.perf_counter() < start + seconds:
+        captioner.caption(paths[count])
+        count += 1
+    looped = time.perf_counter() - start
+
+    def job(count):
+        (listed := scratch / f"{count}.txt").write_text("\n".join(paths[:count]))
+        return cwatr("batch", listed, "--out", scratch / str(count), "--device", "cpu")[1]
+
+    one, whole = job(1), job(count)
+    rates = {
+        "A `caption` loop": count / looped,
+        "`cwatr batch`": count / whole,
+        "`cwatr batch`, less a job of one picture": (count - 1) / (whole - one),
+    }
+    yield "Interface", "Pictures", "Pictures a second", "Against the loop"
+    for name, rate in rates.items():
+        yield name, count, round(rate, 1), round(rate * looped / count, 2)
+
+
 def batch(paths, scratch):
     captioner, some = Captioner.load(device="cpu"), paths[:: len(paths) // 200][:200]
     yield "Interface", "Pictures", "Seconds", "Pictures a second", "Peak MB"
@@ -186,7 +213,7 @@ def stream(paths, _, frames=10_000):
 
 
 def main():
-    tables = {table.__name__: table for table in (photos, inputs, batch, million, stream)}
+    tables = {table.__name__: table for table in (photos, inputs, loop, batch, million, stream)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("tables", nargs="+", choices=tables)
     parser.add_argument("--pictures", type=Path, required=True, help="200 or more")
