@@ -5,18 +5,21 @@ import re
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from PIL import Image, ImageDraw
 from safetensors.torch import save
 
-from cwatr import Captioner
+from cwatr import Captioner, UsageError
+from cwatr.batch import run_batch
 from cwatr.data.samples import Sample
 from cwatr.data.sources import read_annotations
 from cwatr.export.bundle import export
 from cwatr.models import config as sizes
 from cwatr.models.siglip import Siglip, unit
 from cwatr.models.store import from_checkpoint
+from cwatr.runtime.names import text_tower
 from cwatr.runtime.pictures.reading import read_frame
 from cwatr.runtime.store.checkpoint import Checkpoint
 from cwatr.runtime.store.files import sha256
@@ -26,6 +29,8 @@ from cwatr.training.finetune.inference import infer
 from cwatr.training.lexicon.file import Lexicon
 from cwatr.training.pipeline import train
 from cwatr.training.recipe import FINE_TUNING, PRESETS, SCHEDULES, Schedule
+from tests.batches import records
+from tests.serving import CAPTION, running
 from tests.shapes import write_kites, write_shapes
 from tests.tiny import REVISION, published
 
@@ -129,3 +134,53 @@ def test_fine_tuning_teaches_a_name_that_the_lexicon_lacks(trained, cli, tmp_pat
     blind, kite, ball = (x.text for x in infer(model, checkpoint.tuning, cache, rows))
     assert ("striped blind" in blind, "kite" in kite) == (True, True)
     assert not {"blind", "kite"} & set(ball.split())
+
+
+@pytest.fixture
+def named(trained, tmp_path, monkeypatch):
+    """Gives a file of stripes and its record, with the new name "Zebra crossing" for them.
+
+    Only this process has a text tower, so workers must find that name in the cache.
+    """
+    stripes().save(file := tmp_path / "stripes.png")
+    captioner = Captioner.load(trained / "bundle", device="cpu", embeddings=True)
+    usual = [x.embedding for x in captioner.caption_batch(trained / "images")]
+    own = captioner.caption(file).embedding - np.mean(usual, axis=0, keepdims=True)
+    monkeypatch.setattr(text_tower, "embed_texts", lambda _: own / np.linalg.norm(own))
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    return file, lambda: json.loads(
+        json.dumps(captioner.caption(file, names="Zebra crossing").to_dict())
+    )
+
+
+@pytest.mark.parametrize("format", ["jsonl", "parquet"])
+def test_batch_jobs_take_names_and_give_embeddings(trained, named, tmp_path, format):
+    (file, record), out = named, tmp_path / "out"
+    options = {"model": trained / "bundle", "device": "cpu", "workers": 1, "format": format}
+    inputs = [file, tmp_path / "missing.png"]
+    run_batch(inputs, out, names="Zebra crossing", embeddings=True, **options)
+    assert {"reason": None} | records(out)[1] == record()
+    assert "Zebra crossing" in record()["tags"]
+    if format == "parquet":
+        table = pd.read_parquet(out).dropna(subset="embedding")
+        assert np.linalg.norm(np.stack(table.embedding), axis=1) == pytest.approx([1], abs=1e-3)
+    with pytest.raises(UsageError, match="with --names 'Zebra crossing' and with --embeddings"):
+        run_batch(inputs, out, **options)
+
+
+def test_the_server_takes_names_that_need_no_download(trained, named):
+    file, record = named
+    expected, picture = record() | {"source": None}, file.read_bytes()
+    with running("--model", trained / "bundle", "--workers", 1, "--names", "Box") as server:
+        server.await_line("ready")
+        query = "names=Zebra+crossing&embeddings=true"
+        assert server.call(f"{CAPTION}?{query}", picture) == (200, expected)
+        assert "Zebra crossing" in expected["tags"]
+        status, reply = server.call(CAPTION, picture)
+        assert (status, "embedding" in reply, "Zebra crossing" in reply["tags"]) == (
+            200,
+            False,
+            False,
+        )
+        status, reply = server.call(f"{CAPTION}?names=ball,gravel", picture)
+        assert (status, "'gravel' would need a download" in reply["error"]) == (400, True)
