@@ -1,7 +1,7 @@
 PYTHON ?= python$(shell cat .python-version)
 # JetPack 6's Python. Without one on the PATH, conda-forge's is installed into .venv-python310.
 PYTHON310 ?= $(shell python3.10 -c "import sys; print(sys.executable)" 2>/dev/null)
-RUNTIME_TESTS = bundle captioner controls download frames pictures search steady stream async
+RUNTIME_TESTS = bundle captioner controls download frames pictures search steady stream async live
 ROS_PACKAGES = rclpy rmw-fastrtps-cpp diagnostic-msgs sensor-msgs std-msgs \
 	ament-cmake ament-cmake-include-directories ament-cmake-ros-core ament-package \
 	rosidl-core-generators rosidl-default-generators rosidl-default-runtime \
@@ -49,10 +49,12 @@ lint: .venv/.ready
 .venv-servers/bin/mediamtx:
 	-micromamba create --yes --quiet --prefix $(CURDIR)/.venv-servers --channel conda-forge minio-server mediamtx
 
+# With the oldest PyAV that pyproject.toml allows.
 .venv-numpy1/.ready: pyproject.toml
 	$(if $(PYTHON310),,micromamba create --yes --quiet --prefix $(CURDIR)/.venv-python310 --channel conda-forge python=3.10)
 	$(or $(PYTHON310),.venv-python310/bin/python) -m venv .venv-numpy1
-	.venv-numpy1/bin/pip install --quiet --no-compile --editable ".[cpu,video]" "numpy==1.26.*" hypothesis pytest scikit-image
+	.venv-numpy1/bin/pip install --quiet --no-compile --editable ".[cpu,video]" "numpy==1.26.*" "av==17.0.0" \
+		hypothesis pytest scikit-image
 	touch $@
 
 # Community builds of ROS 2, for this test only. They hook every Python start, so they live apart.

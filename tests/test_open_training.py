@@ -19,6 +19,8 @@ from cwatr.export.bundle import export
 from cwatr.models import config as sizes
 from cwatr.models.siglip import Siglip, unit
 from cwatr.models.store import from_checkpoint
+from cwatr.robotics import Stream
+from cwatr.robotics.ros.parameters import checked, option_of
 from cwatr.runtime.names import text_tower
 from cwatr.runtime.pictures.reading import read_frame
 from cwatr.runtime.store.checkpoint import Checkpoint
@@ -184,3 +186,13 @@ def test_the_server_takes_names_that_need_no_download(trained, named):
         )
         status, reply = server.call(f"{CAPTION}?names=ball,gravel", picture)
         assert (status, "'gravel' would need a download" in reply["error"]) == (400, True)
+
+
+def test_a_streams_names_change_on_a_still_scene_as_ros_gives_them(trained):
+    captioner, tags = Captioner.load(trained / "bundle", device="cpu", precision="fp32"), []
+    with Stream(captioner, names=["Orange Awning"]) as stream:
+        for names in ("ORANGE AWNING, Box", [""], [""]):
+            stream.submit(stripes())
+            tags.append(stream.wait(60).result.tags[0])
+            stream.configure(names=option_of("names", checked("names", names)))
+    assert tags == ["Orange Awning", "ORANGE AWNING", "orange awning"]
