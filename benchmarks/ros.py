@@ -72,7 +72,8 @@ def measure(message, options):
     node.create_subscription(DiagnosticArray, "/diagnostics", note, 10)
     node.create_timer(1 / options.rate, publish)
     command = [sys.executable, "-m", "cwatr.robotics.ros_node", "--ros-args"]
-    command += ["-p", f"compressed:={compressed}", "-p", "steady:=false"]  # or it would idle
+    for parameter in (f"compressed:={compressed}", "threads:=1", "steady:=false"):
+        command += ["-p", parameter]  # a steady node would idle on this one picture
     with subprocess.Popen(command) as process:
         while len(reports) < options.seconds + 2 and process.poll() is None:  # one a second
             rclpy.spin_once(node, timeout_sec=0.1)

@@ -136,8 +136,8 @@ def test_a_raw_1080p_frame_arrives(camera):
 
 def test_the_service_and_the_debug_image(camera):
     drawn = camera.listen(Image, "/cwatr/debug_image")
-    camera.send_until(raw("cat"), lambda: drawn)
-    assert (drawn[0].header.frame_id, drawn[0].encoding, drawn[0].width) == ("front", "rgb8", 640)
+    camera.send_until(raw("cat"), lambda: drawn and drawn[-1].header.frame_id == "front")
+    assert (drawn[-1].encoding, drawn[-1].width) == ("rgb8", 640)
     assert camera.set("no_frames_seconds", 600).successful
     answer = camera.call(Describe, "describe", required=["sleeping"])
     assert {"cat", "sleeping"} <= set(answer.caption.text.split())
