@@ -95,22 +95,24 @@ def test_parameters_as_yaml_gives_them():
 
 
 @pytest.mark.parametrize(
-    ("environment", "limit", "is_applied", "warning"),
+    ("environment", "limit", "prefix", "warning"),
     [
-        ({}, 2**22, True, None),
-        ({"RMW_IMPLEMENTATION": "rmw_fastrtps_cpp"}, 2**25, True, None),
-        ({}, 212992, False, "rmem_max"),
-        ({"ROS_LOCALHOST_ONLY": "1"}, 2**25, False, "large_images.xml"),
-        ({"ROS_AUTOMATIC_DISCOVERY_RANGE": "LOCALHOST"}, 2**25, False, "large_images.xml"),
-        ({"FASTRTPS_DEFAULT_PROFILES_FILE": "mine.xml"}, 2**25, False, None),
-        ({"RMW_IMPLEMENTATION": "rmw_cyclonedds_cpp"}, 212992, False, None),
+        ({}, 2**22, "FASTDDS", None),
+        ({"ROS_DISTRO": "humble"}, 2**25, "FASTRTPS", None),
+        ({"RMW_IMPLEMENTATION": "rmw_fastrtps_cpp"}, 2**25, "FASTDDS", None),
+        ({}, 212992, None, "rmem_max"),
+        ({"ROS_LOCALHOST_ONLY": "1"}, 2**25, None, "large_images.xml"),
+        ({"ROS_AUTOMATIC_DISCOVERY_RANGE": "LOCALHOST"}, 2**25, None, "large_images.xml"),
+        ({"FASTRTPS_DEFAULT_PROFILES_FILE": "mine.xml"}, 2**25, None, None),
+        ({"RMW_IMPLEMENTATION": "rmw_cyclonedds_cpp"}, 212992, None, None),
     ],
 )
-def test_when_the_node_asks_for_udp(environment, limit, is_applied, warning, tmp_path, monkeypatch):
+def test_when_the_node_asks_for_udp(environment, limit, prefix, warning, tmp_path, monkeypatch):
     monkeypatch.setattr(transport, "_BUFFER_LIMIT", tmp_path / "rmem_max")
     transport._BUFFER_LIMIT.write_text(f"{limit}\n")
     chosen = transport.choose_transport(environment)
-    assert [Path(x).is_file() for x in chosen.variables.values()] == [True, True] * is_applied
+    expected = {f"{prefix}_DEFAULT_PROFILES_FILE": True} if prefix else {}
+    assert {name: Path(x).is_file() for name, x in chosen.variables.items()} == expected
     assert warning in chosen.warning if warning else chosen.warning is None
 
 

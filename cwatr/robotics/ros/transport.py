@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 PROFILE = Path(__file__).with_name("udp_only.xml")
-# The second is its name up to Jazzy.
+# The second is its name up to Jazzy, and later releases warn of it.
 _PROFILE_VARIABLES = ("FASTDDS_DEFAULT_PROFILES_FILE", "FASTRTPS_DEFAULT_PROFILES_FILE")
 _USERS_CHOICES = (*_PROFILE_VARIABLES, "FASTDDS_BUILTIN_TRANSPORTS", "ROS_DISCOVERY_SERVER")
 _LOCAL_PROFILE = Path("DEFAULT_FASTDDS_PROFILES.xml"), Path("DEFAULT_FASTRTPS_PROFILES.xml")
@@ -38,5 +38,6 @@ def choose_transport(environment: Mapping[str, str]) -> Transport:
     elif int(_BUFFER_LIMIT.read_text()) < _LEAST_BUFFER:
         remedy = "run `sudo sysctl -w net.core.rmem_max=33554432` and start the node again"
     else:
-        return Transport(dict.fromkeys(_PROFILE_VARIABLES, str(PROFILE)))
+        is_older = environment.get("ROS_DISTRO") in ("humble", "iron", "jazzy")
+        return Transport({_PROFILE_VARIABLES[is_older]: str(PROFILE)})
     return Transport({}, f"Fast DDS may lose most raw frames above 0.5 MB: {remedy}")
