@@ -80,7 +80,7 @@ def _shading(length: int) -> NDArray[np.float32]:
 
 def _without_shading(planes: NDArray[np.float32]) -> NDArray[np.float32]:
     height, width = planes.shape[-2:]
-    return planes - _shading(height) @ planes @ _shading(width)
+    return np.asarray(planes - _shading(height) @ planes @ _shading(width))
 
 
 def _is_noise(
@@ -121,7 +121,7 @@ def _has_texture(pixels: NDArray[np.uint8], size: tuple[int, int]) -> bool:
 
 def _has_lines(detail: NDArray[np.float32]) -> bool:
     """A diagram's hairlines vanish in blocks. Unlike hot pixels, they run on in some direction."""
-    marks = np.abs(detail) > max(_FAINTEST_LINE, 9 * np.median(np.abs(detail)))
+    marks = np.abs(detail) > max(_FAINTEST_LINE, 9 * float(np.median(np.abs(detail))))
     runs = (
         marks & np.roll(marks, step, (0, 1)) & np.roll(marks, np.multiply(step, 2), (0, 1))
         for step in ((0, 1), (1, 0), (1, 1), (1, -1))
@@ -143,4 +143,4 @@ def with_contrast(pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:
     if brightest - darkest >= _LOW_CONTRAST:
         return pixels
     gain = min(255 / max(brightest - darkest, 1), _MOST_GAIN)
-    return ((pixels - darkest) * np.float32(gain)).round().astype(np.uint8)
+    return np.asarray(((pixels - darkest) * np.float32(gain)).round(), np.uint8)

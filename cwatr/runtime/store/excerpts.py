@@ -116,7 +116,7 @@ def _read_file(path: Path, start: int, stop: int) -> Iterator[bytes]:
 
 def _get(url: str, start: int, stop: int) -> Iterator[bytes]:
     headers = {"Range": f"bytes={start}-{stop - 1}", "Accept-Encoding": "identity"}
-    options = {"timeout": constants.HF_HUB_DOWNLOAD_TIMEOUT, "max_retries": 2}
+    options: dict[str, Any] = {"timeout": constants.HF_HUB_DOWNLOAD_TIMEOUT, "max_retries": 2}
     with http_stream_backoff("GET", url, headers=build_hf_headers() | headers, **options) as reply:
         hf_raise_for_status(reply)
         # A mirror that knows no ranges sends the file from its beginning.

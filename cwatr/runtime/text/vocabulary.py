@@ -37,7 +37,8 @@ class Vocabulary:
         values: dict[str, Any] = {
             name: x if isinstance(x, int) else tuple(x) for name, x in fields.items()
         }
-        return cls(**values | {"lexicon": read_names(fields.get("lexicon", ()))})
+        values["lexicon"] = read_names(fields.get("lexicon", ()))
+        return cls(**values)
 
     @property
     def names(self) -> list[str]:

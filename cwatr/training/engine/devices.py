@@ -42,7 +42,7 @@ def parts(items: NDArray[np.int64], size: int) -> list[NDArray[np.int64]]:
 def in_bfloat16(on_cpu: bool) -> bool:
     """Where the device has it: emulated, it is slower than FP32."""
     if on_gpu():
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return on_cpu and bool(torch.cpu._is_avx512_bf16_supported())
 
 

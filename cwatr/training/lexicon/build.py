@@ -76,10 +76,10 @@ def build_lexicon(
         return -1
 
     names = []
-    for key, (lead, *rest) in groups.items():
+    for group, (lead, *rest) in groups.items():
         text, kind = found[lead].name, category(found[lead], chosen[lead][0])
         synonyms = tuple(found[index].name for index in rest)
-        names.append(Name(text, plural_of(text, kind), kind, parent(key, lead), synonyms))
+        names.append(Name(text, plural_of(text, kind), kind, parent(group, lead), synonyms))
     listed = torch.tensor([found[lead].listed for lead in leads])
     return Lexicon(tuple(_without_cycles(names)), embeddings[leads], listed)
 
