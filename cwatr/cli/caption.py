@@ -13,6 +13,7 @@ from cwatr.runtime.errors import PictureError, UsageError
 from cwatr.runtime.output.drawing import draw
 from cwatr.runtime.output.results import Result
 from cwatr.runtime.pictures.folders import expand
+from cwatr.runtime.pictures.reading import Picture
 
 _STDIN, _MAX_PIPED = "-", 1 << 30
 
@@ -71,7 +72,7 @@ def _from_stdin(outcome: Result | PictureError) -> Result | PictureError:
     return replace(outcome, source=_STDIN)
 
 
-def _write_drawing(picture: str | bytes, result: Result, folder: Path) -> None:
+def _write_drawing(picture: Picture, result: Result, folder: Path) -> None:
     """As NAME.captioned.jpg, or NAME-2.captioned.jpg and so on: no file is ever replaced."""
     stem = Path(picture).stem if isinstance(picture, str) else "stdin"
     image = draw(picture, result)

@@ -58,7 +58,7 @@ class View:
         shift, _ = self._registration(other)
         brightness = sorted(float(view._cells.mean()) + 1 for view in (self, other))
         sharpness = sorted(view._sharpness for view in (self, other))
-        return (
+        return bool(
             max(map(abs, shift)) <= _SHAKE
             and brightness[1] <= _EXPOSURE * brightness[0]
             and sharpness[1] <= _FOCUS * sharpness[0]

@@ -42,7 +42,7 @@ class Scheduler:
         self._waiting |= jobs
         self._dispatch()
         try:
-            return await asyncio.gather(*jobs)
+            return list(await asyncio.gather(*jobs))
         finally:  # the client may have left
             for future in jobs:
                 self._waiting.pop(future, None)

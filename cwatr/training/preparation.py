@@ -52,8 +52,8 @@ def prepare(
 
     known = empty_vocabulary(bert.word_pieces() if config.decoder.bert else ())
     if lent := None if boxed else _default_with_heads_of(config):
-        names = {name: tuple(lent.vocabulary[name]) for name in ("classes", "attributes")}
-        known = replace(known, **names)
+        classes, attributes = (tuple(lent.vocabulary[x]) for x in ("classes", "attributes"))
+        known = replace(known, classes=classes, attributes=attributes)
     vocabulary, nouns = build_vocabulary(samples, config.keywords, known, trained=False)
     lexicon = read_lexicon(lexicon_file, config) if config.lexicon.names else None
     model = new_model(

@@ -43,8 +43,8 @@ def masked_token_loss(
 ) -> Tensor:
     """Summed over the pictures. Tags and attributes are matched apart, and then averaged."""
     spellings = (
-        decoder.context.tag_words[context.tags[tags]],
-        decoder.context.attribute_words[context.attributes[attributes]],
+        decoder.context.get_buffer("tag_words")[context.tags[tags]],
+        decoder.context.get_buffer("attribute_words")[context.attributes[attributes]],
     )
     predictions = predict_masks(decoder, context, tags, attributes)
     total = predictions[0].sum() * 0

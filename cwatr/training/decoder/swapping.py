@@ -70,7 +70,7 @@ class Swapper:
 
     def _host_odds(self, names: Sequence[Name]) -> tuple[NDArray[np.float32], NDArray[np.float64]]:
         """Running totals [lexicon, hosts] of the hosts' chances, and each name's weight."""
-        likeness = (self._directions @ self._directions[self._host_names].T).cpu().numpy()
+        likeness = (self._directions @ self._directions[[*self._hosts]].T).cpu().numpy()
         wanted = np.array([_HOSTS_OF.get(name.category, name.category) for name in names])
         counted = np.array([bool(name.plural) for name in names])
         fits = wanted[:, None] == wanted[self._host_names]

@@ -27,7 +27,7 @@ _BELOW_OBJECTNESS = 3.0  # in logits: few objects are of a new class
 @torch.no_grad()
 def grow(old: Model, vocabulary: Vocabulary) -> tuple[Model, dict[str, Tensor]]:
     """A model for the larger vocabulary with the old weights, and each grown weight's pace."""
-    group = old.tagger.group_weight.shape[2]
+    group = old.tagger.get_parameter("group_weight").shape[2]
     queries = max(old.config.tagger.queries, math.ceil(len(vocabulary.tags) / group))
     model = Model(old.config.changed({"tagger": {"queries": queries, "group": group}}), vocabulary)
     for member in model.keywords.ensemble:

@@ -52,7 +52,8 @@ def _spread(pictures: Sequence[Sample], count: int, seed: int) -> list[Sample]:
     def rarest(sample: Sample) -> tuple[int, str]:
         return min(((uses[label], label) for label in labels_of(sample)), default=(0, ""))
 
-    shuffled = (pictures[i] for i in np.random.default_rng(seed).permutation(len(pictures)))
+    order = np.random.default_rng(seed).permutation(len(pictures)).tolist()
+    shuffled = (pictures[i] for i in order)
     spare = sorted((sample for sample in shuffled if rarest(sample)[0] != 1), key=rarest)
     count = min(count, len(spare))
     return [spare[int((i + 0.5) * len(spare) / count)] for i in range(count)]

@@ -40,7 +40,8 @@ def remember(model: Model, corpus: Corpus) -> dict[str, NDArray[Any]]:
         return standardized[0, 1:]
 
     cells = model.config.backbone.grid**2
-    some = torch.cat([patches(r)[random.permutation(cells)[:_PATCHES_PER_SCENE]] for r in rows])
+    picks = (random.permutation(cells)[:_PATCHES_PER_SCENE].tolist() for _ in rows)
+    some = torch.cat([patches(row)[pick] for row, pick in zip(rows, picks, strict=True)])
     codebook = _centres(some, min(most_codes, 1 + len(some) // 8), np.ones(len(some)), random)
     codes = torch.stack([_nearest(patches(row), codebook) for row in rows])
     stored = {"codes": codes.short()} | {

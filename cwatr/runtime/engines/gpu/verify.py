@@ -80,7 +80,7 @@ def _errors(
     errors = np.zeros(len(examples))
     for shift in range(len(examples)):  # so also on other inputs than were captured
         chosen = (np.arange(batch) + shift) % len(examples)
-        rows = [examples[index] for index in chosen]
+        rows = [examples[index] for index in chosen.tolist()]
         for name, host in inputs.host.items():
             is_shared = len(host) == len(rows[0].inputs[name])  # the position, or the given names
             host[:] = np.concatenate([row.inputs[name] for row in rows[: 1 if is_shared else None]])
