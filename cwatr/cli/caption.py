@@ -13,7 +13,6 @@ from cwatr.runtime.errors import PictureError, UsageError
 from cwatr.runtime.output.drawing import draw
 from cwatr.runtime.output.results import Result
 from cwatr.runtime.pictures.folders import expand
-from cwatr.runtime.pictures.reading import Picture
 
 _STDIN, _MAX_PIPED = "-", 1 << 30
 
@@ -57,9 +56,8 @@ def run(options: argparse.Namespace) -> int:
         print(json.dumps(outcome.to_dict()) if options.json else lines, flush=True)
         if options.draw:
             try:
-                _write_drawing(
-                    piped if picture is piped else str(outcome.source), outcome, options.draw
-                )
+                file = picture if isinstance(picture, bytes) else str(outcome.source)
+                _write_drawing(file, outcome, options.draw)
             except (OSError, PictureError) as error:
                 failures += 1
                 print(f"cwatr: cannot draw {outcome.source}: {error}", file=sys.stderr)
@@ -72,7 +70,7 @@ def _from_stdin(outcome: Result | PictureError) -> Result | PictureError:
     return replace(outcome, source=_STDIN)
 
 
-def _write_drawing(picture: Picture, result: Result, folder: Path) -> None:
+def _write_drawing(picture: str | bytes, result: Result, folder: Path) -> None:
     """As NAME.captioned.jpg, or NAME-2.captioned.jpg and so on: no file is ever replaced."""
     stem = Path(picture).stem if isinstance(picture, str) else "stdin"
     image = draw(picture, result)
