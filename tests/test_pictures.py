@@ -73,6 +73,13 @@ def test_colour_modes(mode, format_):
     assert_quarters(encoded(QUARTERS.convert(mode), format_))
 
 
+def test_a_progressive_jpeg_cut_between_scans_is_refused(cup):
+    data = encoded(Image.fromarray(cup), "JPEG", progressive=True)
+    assert read_upright(data[:-2], 8)[0].tobytes() == read_upright(data, 8)[0].tobytes()
+    with pytest.raises(PictureError, match="truncated"):
+        read_upright(data[: data.rindex(b"\xff\xda")], 8)
+
+
 @settings(max_examples=60)
 @given(
     st.tuples(st.integers(64, 500), st.integers(64, 900)),

@@ -206,8 +206,7 @@ def test_an_scn_lstm_ensemble_runs_through_the_same_captioner(data, cli, tmp_pat
     from cwatr.runtime.engines.gpu.trt_builder import build_engine
 
     for graph in ("prefill", "step"):
-        file = captioner.bundle.graphs("fp16")[graph]
-        assert build_engine(captioner.bundle, graph, file, (1, 8), tmp_path / "timings")
+        assert build_engine(captioner.bundle, graph, "fp16", (1, 8), tmp_path / "timings")
 
 
 def test_every_stage_runs_in_mixed_precision(data, tmp_path, monkeypatch):

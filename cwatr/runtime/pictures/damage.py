@@ -8,9 +8,10 @@ from typing import IO
 
 from PIL import Image
 
+from cwatr.runtime.pictures.jpeg import JPEG, JPEG_END, lacks_refinement
 from cwatr.runtime.pictures.limits import RefusedError, load, own_pixel_limit
 
-PNG, JPEG, JPEG_END = b"\x89PNG\r\n\x1a\n", b"\xff\xd8", b"\xff\xd9"
+PNG = b"\x89PNG\r\n\x1a\n"
 _PNG_PIXEL_CHUNKS = (b"IHDR", b"PLTE", b"tRNS", b"IDAT", b"IEND")
 _PNG_DISPLAY_CHUNKS = (b"eXIf", b"iCCP", b"cICP")
 _JPEG_DISPLAY_SEGMENTS = (b"Exif\0\0", b"ICC_PROFILE\0", b"Adobe\0")
@@ -86,6 +87,8 @@ def ends_in_zeros(stream: IO[bytes]) -> bool:
 def check_scans(jpeg: bytes) -> None:
     """A JPEG is whole if its pixels do not depend on what follows its last byte."""
     scans = jpeg.rstrip(b"\0") if jpeg.endswith(_ZEROS) else jpeg
+    if not scans.endswith(JPEG_END) and lacks_refinement(scans):
+        raise RefusedError("damaged or truncated picture (its last scans are missing)")
     scans = scans.removesuffix(JPEG_END).removesuffix(b"\xff")
     if _jpeg_checksum(scans + JPEG_END) != _jpeg_checksum(scans + _FILLERS + JPEG_END):
         raise RefusedError("damaged or truncated picture (scan lines are missing)")

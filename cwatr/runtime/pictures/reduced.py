@@ -3,30 +3,30 @@
 import io
 import math
 import re
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
-from typing import IO, Any, NamedTuple
+from typing import IO, Any
 
 from PIL import Image
 from pillow_heif import open_heif
 
 from cwatr.runtime.engines.cores import usable_cores
-from cwatr.runtime.pictures.damage import JPEG, JPEG_END
 from cwatr.runtime.pictures.deep import read_all
+from cwatr.runtime.pictures.jpeg import (
+    BASELINE,
+    END,
+    INTERVAL,
+    JPEG,
+    JPEG_END,
+    SCAN,
+    segments_of,
+)
 from cwatr.runtime.pictures.limits import own_pixel_limit
 
-_BASELINE, _PROGRESSIVE, _END, _SCAN, _INTERVAL = 0xC0, 0xC2, 0xD9, 0xDA, 0xDD  # JPEG's markers
-_RESTART, _MARKER = re.compile(rb"\xff[\xd0-\xd7]"), re.compile(rb"\xff[^\0\xd0-\xd7\xff]")
+_RESTART = re.compile(rb"\xff[\xd0-\xd7]")
 _LEAST_PIXELS, _MOST_BANDS = 3_000_000, 4
 
 _Layers = list[tuple[int, ...]]  # each component's id, and its sampling across and down
-
-
-class _Segment(NamedTuple):
-    marker: int
-    start: int
-    end: int  # in a scan, of its header
 
 
 def reduced_heif(image: Image.Image, stream: IO[bytes], at_least: int) -> Image.Image | None:
@@ -81,31 +81,31 @@ def _without_fine_scans(jpeg: bytes, layers: _Layers) -> list[bytes]:
     """
     full = {layer[0] for layer in layers if layer[1:3] == _largest_sampling(layers)}
     kept, seen = [JPEG], set[int]()
-    for segment, following in pairwise(_segments(jpeg)):
+    for segment, following in pairwise(segments_of(jpeg)):
         head = jpeg[segment.start : segment.end]
-        is_fine = segment.marker == _SCAN and head[-3] > 0 and head[5] in full
+        is_fine = segment.marker == SCAN and head[-3] > 0 and head[5] in full
         if not (is_fine and head[5] in seen):
             kept.append(jpeg[segment.start : following.start])
         if is_fine:
             seen.add(head[5])
-        if following.marker == _END:
+        if following.marker == END:
             return [b"".join([*kept, JPEG_END])]
     return []
 
 
 def _bands(jpeg: bytes, layers: _Layers, size: tuple[int, int]) -> list[bytes]:
     """A JPEG for each core. A scan can be split at restart markers, which many cameras write."""
-    segments, heads = _segments(jpeg), {}
+    segments, heads = segments_of(jpeg), {}
     for segment in segments:
         heads[segment.marker] = segment
-        if segment.marker == _SCAN:
+        if segment.marker == SCAN:
             break
-    if not {_BASELINE, _INTERVAL, _SCAN} <= heads.keys():
+    if not {BASELINE, INTERVAL, SCAN} <= heads.keys():
         return []
-    frame, restart, scan = heads[_BASELINE], heads[_INTERVAL], heads[_SCAN]
+    frame, restart, scan = heads[BASELINE], heads[INTERVAL], heads[SCAN]
     after = next(segments, None)
     interval = int.from_bytes(jpeg[restart.start + 4 : restart.end], "big")  # in MCUs
-    if not (interval and after and after.marker == _END and jpeg[scan.start + 4] == len(layers)):
+    if not (interval and after and after.marker == END and jpeg[scan.start + 4] == len(layers)):
         return []
     across, down = (8 * x for x in _largest_sampling(layers)) if len(layers) > 1 else (8, 8)
     columns, rows = math.ceil(size[0] / across), math.ceil(size[1] / down)
@@ -126,10 +126,3 @@ def _bands(jpeg: bytes, layers: _Layers, size: tuple[int, int]) -> list[bytes]:
 
 def _largest_sampling(layers: _Layers) -> tuple[int, int]:
     return max(layer[1] for layer in layers), max(layer[2] for layer in layers)
-
-
-def _segments(jpeg: bytes) -> Iterator[_Segment]:
-    end = len(JPEG)
-    while found := _MARKER.search(jpeg, end):
-        end = found.end() + int.from_bytes(jpeg[found.end() : found.end() + 2], "big")
-        yield _Segment(found[0][1], found.start(), end)

@@ -12,8 +12,9 @@ from typing import IO
 import numpy as np
 from PIL import ExifTags, Image
 
-from cwatr.runtime.pictures.damage import JPEG, ends_in_zeros
+from cwatr.runtime.pictures.damage import ends_in_zeros
 from cwatr.runtime.pictures.deep import is_deep_ppm, read_all, tiff_tags
+from cwatr.runtime.pictures.jpeg import JPEG
 from cwatr.runtime.pictures.limits import RefusedError, own_pixel_limit
 
 _Tag = ExifTags.Base
