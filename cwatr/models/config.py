@@ -89,7 +89,7 @@ class NamingConfig:
     """How a model with a lexicon gives its names to boxes."""
 
     candidates: int = 128  # cells that enter suppression
-    scale: float = 70.0  # from cosines to logits
+    scale: float = 40.0  # from cosines to logits
     picture_share: float = 0.3  # of the whole picture's embedding, added to each patch's
     mean_share: float = 0.6  # of the mean training picture's, taken off
     least_fit: float = 5.0  # the logit that a name has to beat where no class fits
