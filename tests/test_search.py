@@ -1,3 +1,4 @@
+from dataclasses import replace
 from random import Random
 
 import numpy as np
@@ -10,6 +11,7 @@ from cwatr.evaluation.language import dangles, repeats_phrase
 from cwatr.runtime.decoding.constraints import Constraints
 from cwatr.runtime.decoding.search import Rules, Search
 from cwatr.runtime.text.english import FUNCTION_WORDS
+from cwatr.runtime.text.lexicon import Name
 from cwatr.runtime.text.vocabulary import END, SPECIAL_WORDS, START, Vocabulary
 
 WORDS = (*SPECIAL_WORDS, "a", "couch", "and", "lamp", "red", "old", "rug", "by", "tv")
@@ -253,6 +255,7 @@ def test_right_sentences_can_be_said_at_no_cost(text):
         ("a red red bus", "a red city bus"),
         ("a man standing in a room standing by it", "a man standing in a room"),
         ("a tennis_racket and a racket", "a tennis_racket and a ball"),
+        ("a black black_rat", "a small black_rat"),
         ("a table with a green", "a table with a green vase"),
         ("a black baby sleeping", "a small baby sleeping"),
         ("a white pitcher throwing", "a white pitcher of milk"),
@@ -260,6 +263,15 @@ def test_right_sentences_can_be_said_at_no_cost(text):
 )
 def test_wrong_sentences_lose(wrong, right):
     assert Sentences(wrong, right).best() == right.replace("_", " ")
+
+
+def test_a_names_singular_and_plural_share_one_bonus():
+    run = Sentences("a violin with a bow", "a violin with some violins")
+    lexicon = (Name("violin", "violins", "object", -1),)
+    bias = np.zeros((1, len(run.vocabulary.words)), np.float32)
+    bias[0, run.vocabulary.find(["violin", "violins"])] = 4
+    (found,) = Search(replace(run.vocabulary, lexicon=lexicon), 21)(run, 1, Rules(2), bias)[0]
+    assert run.vocabulary.decode(found.tokens) == "a violin with a bow"
 
 
 def test_a_person_loses_a_colour_even_if_nothing_else_can_be_said():

@@ -11,12 +11,13 @@ from cwatr.runtime.decoding.constraints import Constraints
 from cwatr.runtime.decoding.filters.articles import Articles
 from cwatr.runtime.decoding.filters.banned import Banned
 from cwatr.runtime.decoding.filters.base import Filter, Hypothesis, Scores, Tokens
-from cwatr.runtime.decoding.filters.bias import Bias
+from cwatr.runtime.decoding.filters.bias import Bias, singulars
 from cwatr.runtime.decoding.filters.endings import Endings, PhraseStates
 from cwatr.runtime.decoding.filters.length import Length
 from cwatr.runtime.decoding.filters.people import People, doubtful_words
 from cwatr.runtime.decoding.filters.repeats import Repeats, last_words
 from cwatr.runtime.decoding.filters.required import Required
+from cwatr.runtime.decoding.filters.stutter import Stutter
 from cwatr.runtime.engines.backend import Run
 from cwatr.runtime.text.vocabulary import END, START, Vocabulary
 
@@ -37,7 +38,8 @@ class Search:
     def __init__(self, vocabulary: Vocabulary, max_tokens: int) -> None:
         self._vocabulary, self._max_tokens = vocabulary, max_tokens
         self._phrase_states, self._last_word = PhraseStates(vocabulary), last_words(vocabulary)
-        self._doubtful_words = doubtful_words(vocabulary)
+        self._doubtful_words, self._singular = doubtful_words(vocabulary), singulars(vocabulary)
+        self._stutter = [Stutter(vocabulary)] if vocabulary.has_phrases else []
 
     def __call__(
         self, run: Run, count: int, rules: Rules, bias: NDArray[np.float32] | None = None
@@ -98,10 +100,11 @@ class Search:
         """In the order in which they mend: the bias is that of the tokens as they were said."""
         vocabulary, constraints = self._vocabulary, rules.constraints
         filters: list[Filter] = [
-            Bias(bias),
+            Bias(bias, self._singular),
             Endings(self._phrase_states, shape),
             People(vocabulary, self._doubtful_words, constraints),
             Articles(vocabulary, constraints),
+            *self._stutter,
         ]
         length = Length(vocabulary.word_counts, rules.max_words or self._max_tokens - 1)
         if vocabulary.has_pieces or vocabulary.has_phrases:  # or else the steps count the words

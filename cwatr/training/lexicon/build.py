@@ -18,6 +18,7 @@ _KNOWN = 0.3  # a rare name's least likeness to its kin, or the text tower reads
 _SYNONYM, _PARENT = 0.45, 0.3  # the least likeness for WordNet's word to be taken for either
 _LISTED_SYNONYM = 0.78  # people tell a door from a doorway, though WordNet has a sense for both
 _SAME = 0.88  # names this alike are one, whatever WordNet says
+_BRED = "dog"  # its breeds have names that say nothing of the animal
 _COMMON = 3.2  # the Zipf frequency from which a name can stand in for its children
 
 
@@ -71,7 +72,7 @@ def build_lexicon(
             if leads[place] == lead:
                 continue
             common = other.listed or (" " not in other.name and frequency(other.name) >= _COMMON)
-            if common and centred[lead] @ centred[leads[place]] >= _PARENT:
+            if other.name == _BRED or (common and centred[lead] @ centred[leads[place]] >= _PARENT):
                 return place
         return -1
 
