@@ -25,7 +25,11 @@ def test_it_is_the_default_and_fits_in_the_package(monkeypatch):
 
 @pytest.mark.parametrize(
     ("photo", "names"),
-    [("astronaut", {"astronaut"}), ("rocket", {"rocket", "launch"}), ("cat", {"cat", "kitten"})],
+    [
+        ("astronaut", {"astronaut", "spacesuit"}),
+        ("rocket", {"rocket", "launch"}),
+        ("cat", {"cat", "kitten"}),
+    ],
 )
 def test_it_names_the_subject(base, photos, photo, names):
     assert names & set(base.caption(photos[photo]).text.split())

@@ -71,7 +71,13 @@ _BASE_SCHEDULES = dict.fromkeys(SCHEDULES, _SKIPPED) | {
     "decoder": Schedule(6, 256, 2.5e-3, weight_decay=0.1, cpu_bfloat16=True, augmented=True),
     "self-critical": Schedule(4, 256, 2.5e-4, weight_decay=0, cpu_bfloat16=True),
 }
-_BASE_TUNING = {"min_tag_score": 0.1}
+_BASE_TUNING = {
+    "min_tag_score": 0.1,
+    "name_bonus": {"object": 4, "plant": 4, "food": 4, "animal": 5, "graphic": 8}
+    | {"place": 2, "material": 2},
+    "sure_name_score": 0.25,
+    "given_bonus": 5,
+}
 
 _BERT = DecoderConfig(
     768,

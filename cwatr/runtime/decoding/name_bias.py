@@ -30,7 +30,9 @@ class NameBias:
         bias[:, self._doubted] -= tuning.name_doubt * unseen.clip(0, 1)
         names, shares = perception["names"][:count], perception["tag_scores"][:count]
         sureness = (shares / tuning.sure_name_score).clip(max=1)
-        sureness[:, 1:] *= self._is_users[names[:, 1:]]
+        # Later names are mostly other guesses at the same thing, so only the first is brought in.
+        is_first = (self._bonuses[names] > 0).cumsum(axis=1) == 1
+        sureness *= is_first | self._is_users[names]
         pictures, forms = np.arange(count)[:, None, None], perception["name_forms"][:count, :, :2]
         np.add.at(bias, (pictures, forms), (self._bonuses[names] * sureness)[..., None])
         bias[:, PAD] = 0

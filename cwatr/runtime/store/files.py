@@ -65,7 +65,8 @@ class Format:
     def write(self, folder: Path, content: Mapping[str, Any]) -> None:
         manifest = {**content, "format": f"cwatr-{self.kind}", "format_version": self.version}
         manifest["checksum"] = _checksum(manifest)
-        write_atomically(folder / self.manifest, json.dumps(manifest, indent=1).encode() + b"\n")
+        text = json.dumps(manifest, separators=(",", ":"))  # indents would add half to a lexicon
+        write_atomically(folder / self.manifest, f"{text}\n".encode())
 
     def read(self, folder: Path) -> dict[str, Any]:
         path = folder / self.manifest

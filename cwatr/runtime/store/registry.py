@@ -12,10 +12,11 @@ from cwatr.runtime.store.named import NamedModel
 MODELS = {
     model.name: model
     for model in [
+        NamedModel("base", "about 10,000 things and places, and your own names"),
         NamedModel("small", "everyday scenes, on the smallest machines"),
     ]
 }
-DEFAULT_MODEL = "small"
+DEFAULT_MODEL = "base"
 
 # A name, a folder, or None for the default. No folder can take the place of a `NamedModel`.
 ModelSource = str | os.PathLike[str] | NamedModel | None

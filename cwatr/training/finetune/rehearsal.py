@@ -17,7 +17,7 @@ from cwatr.runtime.errors import ModelError
 from cwatr.training.data.corpus import Corpus
 
 PREFIX = "rehearsal."
-_FULL, _COMPACT = (1536, 2048), (512, 768)  # scenes and patch codes; a lexicon leaves little room
+_FULL, _COMPACT = (1536, 2048), (224, 320)  # scenes and patch codes; a lexicon leaves little room
 _STEP = 1 / 24  # of a compact memory's 8-bit values, in standard deviations
 _PICTURES_PER_SCENE = 8  # at least, so that a centre is no single picture's
 _PATCHES_PER_SCENE = 48  # that the codebook is fitted to
