@@ -265,12 +265,13 @@ def test_wrong_sentences_lose(wrong, right):
     assert Sentences(wrong, right).best() == right.replace("_", " ")
 
 
-def test_a_names_singular_and_plural_share_one_bonus():
-    run = Sentences("a violin with a bow", "a violin with some violins")
+@pytest.mark.parametrize("other", ["a violin with some violins", "violin with a bow"])
+def test_a_names_bonus_brings_no_plural_and_costs_no_article(other):
+    run = Sentences("a violin with a bow", other)
     lexicon = (Name("violin", "violins", "object", -1),)
     bias = np.zeros((1, len(run.vocabulary.words)), np.float32)
     bias[0, run.vocabulary.find(["violin", "violins"])] = 4
-    (found,) = Search(replace(run.vocabulary, lexicon=lexicon), 21)(run, 1, Rules(2), bias)[0]
+    (found,) = Search(replace(run.vocabulary, lexicon=lexicon), 21)(run, 1, Rules(1), bias)[0]
     assert run.vocabulary.decode(found.tokens) == "a violin with a bow"
 
 

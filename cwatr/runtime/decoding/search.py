@@ -11,7 +11,7 @@ from cwatr.runtime.decoding.constraints import Constraints
 from cwatr.runtime.decoding.filters.articles import Articles
 from cwatr.runtime.decoding.filters.banned import Banned
 from cwatr.runtime.decoding.filters.base import Filter, Hypothesis, Scores, Tokens
-from cwatr.runtime.decoding.filters.bias import Bias, singulars
+from cwatr.runtime.decoding.filters.bias import Bias, bonus_groups
 from cwatr.runtime.decoding.filters.endings import Endings, PhraseStates
 from cwatr.runtime.decoding.filters.length import Length
 from cwatr.runtime.decoding.filters.people import People, doubtful_words
@@ -38,7 +38,7 @@ class Search:
     def __init__(self, vocabulary: Vocabulary, max_tokens: int) -> None:
         self._vocabulary, self._max_tokens = vocabulary, max_tokens
         self._phrase_states, self._last_word = PhraseStates(vocabulary), last_words(vocabulary)
-        self._doubtful_words, self._singular = doubtful_words(vocabulary), singulars(vocabulary)
+        self._doubtful_words, self._groups = doubtful_words(vocabulary), bonus_groups(vocabulary)
         self._stutter = [Stutter(vocabulary)] if vocabulary.has_phrases else []
 
     def __call__(
@@ -100,7 +100,7 @@ class Search:
         """In the order in which they mend: the bias is that of the tokens as they were said."""
         vocabulary, constraints = self._vocabulary, rules.constraints
         filters: list[Filter] = [
-            Bias(bias, self._singular),
+            Bias(bias, self._groups, bool(vocabulary.lexicon)),
             Endings(self._phrase_states, shape),
             People(vocabulary, self._doubtful_words, constraints),
             Articles(vocabulary, constraints),

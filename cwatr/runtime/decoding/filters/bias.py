@@ -7,28 +7,30 @@ from cwatr.runtime.decoding.filters.base import Filter, Hypothesis, Scores, Toke
 from cwatr.runtime.text.vocabulary import Vocabulary
 
 
-def singulars(vocabulary: Vocabulary) -> Tokens:
-    """[words]: each token itself, or its singular if it is a name's plural."""
-    table = np.arange(len(vocabulary.words))
+def bonus_groups(vocabulary: Vocabulary) -> Tokens:
+    """[words]: tokens with equal numbers share one bonus, as a name and its plural do."""
+    groups = np.arange(len(vocabulary.words))
     for name in vocabulary.lexicon:
-        table[vocabulary.find([name.plural])] = vocabulary.find([name.text])
-    return table
+        groups[vocabulary.find([name.plural])] = vocabulary.find([name.text])
+    return groups
 
 
 class Bias(Filter):
-    def __init__(self, bias: NDArray[np.float32], singular: Tokens) -> None:
+    def __init__(self, bias: NDArray[np.float32], groups: Tokens, has_names: bool) -> None:
         """The step graph has already added `bias` [pictures, words]."""
         self._bias, self._offsets = bias, np.arange(len(bias))[:, None, None] * bias.shape[1]
-        self._singular = singular
+        # A name would drop its article to get a large bonus at once, so a first word gets none.
+        self._groups, self._unpaid = groups, int(has_names)
 
     def apply(self, history: Tokens, tokens: Tokens, scores: Scores) -> None:
-        again = occurs(self._singular.take(tokens), self._singular.take(history))
+        again = occurs(self._groups.take(tokens), self._groups.take(history))
+        again |= history.shape[2] == self._unpaid
         scores -= again * np.maximum(self._bias.take(self._offsets + tokens), 0)
 
     def finish(self, picture: int, hypothesis: Hypothesis) -> Hypothesis:
         tokens = hypothesis.tokens
-        biases = self._bias[picture].take(tokens).tolist()
-        said = zip(self._singular.take(tokens).tolist(), biases, strict=True)
-        bonuses = {word: x for word, x in said if x > 0}
-        total = sum(bonuses.values()) + sum(x for x in biases if x < 0)
+        groups, biases = (x.take(tokens).tolist() for x in (self._groups, self._bias[picture]))
+        bonuses = dict(zip(groups[::-1], biases[::-1], strict=True))  # the first of each group
+        bonuses |= dict.fromkeys(groups[: self._unpaid], 0)
+        total = sum(x for x in bonuses.values() if x > 0) + sum(x for x in biases if x < 0)
         return Hypothesis(tokens, min(0.0, hypothesis.log_prob - total / (len(tokens) + 1)))
