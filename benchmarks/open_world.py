@@ -8,6 +8,7 @@ things_*.json files. docs/model-card.md defines the measures. Needs the `eval` e
 
 import argparse
 import json
+import re
 from collections import Counter
 from functools import cached_property
 from pathlib import Path
@@ -108,6 +109,7 @@ class Parts:
             if "person" in labels and labels.isdisjoint(ANIMALS):
                 count += 1
                 text = result.text.replace("hot dog", "").replace("teddy bear", "")
+                text = re.sub(r"\bbats?\b", "", text) if "baseball" in text else text
                 named = {*result.tags, *(x.label for x in result.objects)}.intersection(animals)
                 if named := named | {x for x in animals if x in text and holds(text, [x])}:
                     found.append((sample.file_name, sorted(named), result.text))

@@ -78,7 +78,7 @@ class LexiconConfig:
     mean_share: float = 0.25  # of the mean training picture, taken off each picture's embedding
     rare_penalty: float = 1.3  # these four are in logits
     graphic_bonus: float = 0.0
-    animal_margin: float = 0.0
+    animal_margin: float = 3.0
     given_bonus: float = 2.0  # for one of the user's own names
     temperature: float = 1.4
     sure: float = 0.7  # with less of its siblings' probability, a name yields to its parent

@@ -13,6 +13,7 @@ from cwatr.runtime.text.vocabulary import PAD, Vocabulary
 
 LOGIT_SCALE = 112.0  # SigLIP 2's own
 _CANDIDATES = 32
+_MOST_DOUBT = 4.0  # of an animal, in logits
 _LEVELS = 3  # a name, its parent and its grandparent
 
 
@@ -113,7 +114,9 @@ class LexiconTagger(nn.Module):
         logits = F.linear(distinct[:, None], table, self.prior())[:, 0].float()
         # A picture that looks like a person has to look much more like an animal to be called one.
         person = logits[:, self.people].amax(1, keepdim=True)
-        logits = logits - self.animals * (person + config.animal_margin - logits).clamp(0.0, 2.0)
+        logits = logits - self.animals * (person + config.animal_margin - logits).clamp(
+            0.0, _MOST_DOUBT
+        )
         word_logits = logits[:, self.word_names] * self.is_name
         lineage, forms = self.lineage, self.forms
         if given:

@@ -44,9 +44,9 @@ class Tuning:
     given_bonus: float = 3.0  # for one of the user's own names
     taught: Sequence[str] = ()  # names from fine-tuning, which count as the user's own
     sure_name_score: float = 0.4  # a name with this share gets all of its bonus
+    boxed_discount: float = 0.0  # of that bonus, times the score of the best box of a class
     name_doubt: float = 0.0  # off the log-probability of a name that fits no better than average
     doubt_free_logit: float = 5.0
-    name_support: tuple[float, float] = (12.0, 2.0)  # the logit that halves a score, and its scale
 
     @classmethod
     def of(cls, manifest: Mapping[str, Any]) -> "Tuning":

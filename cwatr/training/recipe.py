@@ -57,13 +57,13 @@ FINE_TUNING = FIRST_FINE_TUNING | {
     "detector": Schedule(epochs=2, batch=8, rate=4e-4, weight_decay=0, min_steps=300),
 }
 
-# These trained `base`, on a GPU.
 _BASE = ModelConfig(
     SIGLIP,
     DetectorConfig(width=256, blocks=4, fine_width=64),
     keywords=KeywordConfig(width=320),
     lexicon=LexiconConfig(names=12, summaries=2),
 )
+# For a GPU. The shipped weights had shorter stages on a CPU: see docs/model-card.md.
 _BASE_SCHEDULES = dict.fromkeys(SCHEDULES, _SKIPPED) | {
     "detector": Schedule(12, 256, 4e-3, cpu_bfloat16=True, augmented=True),
     "attributes": Schedule(5, 512, 3e-3, weight_decay=0.2),
@@ -72,11 +72,15 @@ _BASE_SCHEDULES = dict.fromkeys(SCHEDULES, _SKIPPED) | {
     "self-critical": Schedule(4, 256, 2.5e-4, weight_decay=0, cpu_bfloat16=True),
 }
 _BASE_TUNING = {
+    "details": {"rich": {"colour": [-1, 7.5], "adjective": [0, 5.5]}},
     "min_tag_score": 0.1,
-    "name_bonus": {"object": 4, "plant": 4, "food": 4, "animal": 5, "graphic": 8}
-    | {"place": 2, "material": 2},
-    "sure_name_score": 0.25,
+    "name_bonus": {"object": 5, "plant": 5, "food": 5, "animal": 6, "graphic": 8}
+    | {"place": 2.5, "material": 2.5},
     "given_bonus": 5,
+    "sure_name_score": 0.15,
+    "boxed_discount": 0.6,
+    "name_doubt": 4,
+    "doubt_free_logit": 8,
 }
 
 _BERT = DecoderConfig(

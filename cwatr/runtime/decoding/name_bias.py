@@ -14,6 +14,8 @@ class NameBias:
         lexicon, places = vocabulary.lexicon, vocabulary.name_places
         # The detector has the say on its own classes, and captions have taught their words.
         self._novel = vocabulary.label_classes[len(vocabulary.classes) :] < 0
+        self._is_thing = np.zeros(len(vocabulary.labels), bool)
+        self._is_thing[: len(vocabulary.classes)] = [x != "person" for x in vocabulary.classes]
         own = vocabulary.own_words
         doubted = [t for t, x in enumerate(own) if x in places and self._novel[places[x]]]
         self._doubted = np.array(doubted, int)
@@ -32,7 +34,10 @@ class NameBias:
         sureness = (shares / tuning.sure_name_score).clip(max=1)
         # Later names are mostly other guesses at the same thing, so only the first is brought in.
         is_first = (self._bonuses[names] > 0).cumsum(axis=1) == 1
-        sureness *= is_first | self._is_users[names]
+        # Where the detector knows the things, a rarer name is mostly a poorer word for them.
+        boxes = perception["scores"][:count] * self._is_thing[perception["labels"][:count]]
+        needed = (1 - tuning.boxed_discount * boxes.max(axis=1, keepdims=True)).clip(min=0)
+        sureness *= np.where(self._is_users[names], 1, is_first * needed)
         pictures, forms = np.arange(count)[:, None, None], perception["name_forms"][:count, :, :2]
         np.add.at(bias, (pictures, forms), (self._bonuses[names] * sureness)[..., None])
         bias[:, PAD] = 0

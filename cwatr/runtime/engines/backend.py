@@ -30,7 +30,6 @@ PERCEPTION_OUTPUTS = (
     "keyword_scores",
     # A model with a lexicon has these too.
     "names",
-    "name_logits",
     "name_forms",
     "word_logits",
     "embedding",

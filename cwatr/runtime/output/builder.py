@@ -18,6 +18,7 @@ from cwatr.runtime.text.vocabulary import Vocabulary
 from cwatr.runtime.tuning import Tuning
 
 _MAX_TAGS, _MAX_ATTRIBUTES, _MAX_KEYWORDS = 10, 3, 8
+_LEAST_SUPPORT = 0.1
 
 
 class ResultBuilder:
@@ -36,13 +37,18 @@ class ResultBuilder:
         keywords = perception["keyword_scores"]
         texts = [vocabulary.decode(each.tokens) for each in found]
         names = self._names(perception)
-        scores = (self._confidence(*x, keywords, names) for x in zip(texts, found, strict=True))
+        least = request.min_object_score if request.faint_score is None else request.faint_score
+        objects = self._objects(perception, frame.size, min(least, tuning.min_mention_score))
+        scores = (
+            self._confidence_in_names(*x, names, objects)
+            if names
+            else self._confidence(*x, keywords)
+            for x in zip(texts, found, strict=True)
+        )
         falling = accumulate(scores, min)  # they keep the search's order
         ranked = list(map(Caption, texts, falling))
         captions = [caption for caption in ranked if caption.score >= request.min_score]
         text = captions[0].text if captions else ""
-        least = request.min_object_score if request.faint_score is None else request.faint_score
-        objects = self._objects(perception, frame.size, min(least, tuning.min_mention_score))
         sure = [each for each in objects if each.score > request.min_object_score]
         shown = sum(each.score > least for each in objects)
         return Result(
@@ -60,12 +66,12 @@ class ResultBuilder:
         )
 
     def _names(self, perception: Tensors) -> dict[int, float]:
-        """The places in the lexicon of the picture's best names, with their logits."""
+        """The places in the lexicon of the picture's best names, with their scores."""
         if not self._vocabulary.lexicon:
             return {}
         kept = perception["tag_scores"] > 0
-        names, logits = (perception[key][kept].tolist() for key in ("names", "name_logits"))
-        return dict(zip(names, logits, strict=True))
+        names, scores = (perception[key][kept].tolist() for key in ("names", "tag_scores"))
+        return dict(zip(names, scores, strict=True))
 
     def _tags(self, perception: Tensors, objects: Sequence[DetectedObject]) -> list[str]:
         tags, scores, floor = (
@@ -79,18 +85,29 @@ class ResultBuilder:
         sure = [tags[name] for name in perception["names"][scores >= floor].tolist()]
         return [*dict.fromkeys([*sure, *(each.label for each in objects)])][:_MAX_TAGS]
 
-    def _confidence(
-        self, text: str, hypothesis: Hypothesis, keywords: NDArray[Any], names: Mapping[int, float]
-    ) -> float:
-        """How sure the decoder is, times how far the keywords or the names bear its words out."""
+    def _confidence(self, text: str, hypothesis: Hypothesis, keywords: NDArray[Any]) -> float:
+        """How sure the decoder is, times how far the keywords bear its words out."""
         columns = {self._keyword_of[word] for word in text.split() if word in self._keyword_of}
         total = keywords[sorted(columns)].sum()
         support = math.tanh(self._tuning.score_scale * total) if keywords.any() else 1
-        if names:
-            lexicon, (middle, scale) = self._vocabulary.lexicon, self._tuning.name_support
-            said = [x for place, x in names.items() if lexicon[place].is_in(text)]
-            support = 1 / (1 + math.exp((middle - max(said, default=middle - scale)) / scale))
         return round(math.exp(hypothesis.log_prob) * support, 4)
+
+    def _confidence_in_names(
+        self,
+        text: str,
+        hypothesis: Hypothesis,
+        names: Mapping[int, float],
+        objects: Sequence[DetectedObject],
+    ) -> float:
+        """The surest tag or box that it names counts most: a wrong name is said as fluently."""
+        lexicon, places = self._vocabulary.lexicon, self._vocabulary.name_places
+        boxed = (x for x in objects if x.score > self._tuning.min_mention_score)
+        evidence = [
+            *names.items(),
+            *((places[x.label], x.score) for x in boxed if x.label in places),
+        ]
+        support = max((x for place, x in evidence if lexicon[place].is_in(text)), default=0)
+        return round(math.exp(hypothesis.log_prob / 2) * min(max(support, _LEAST_SUPPORT), 1), 4)
 
     def _objects(
         self, perception: Tensors, size: tuple[int, int], floor: float

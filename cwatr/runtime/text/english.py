@@ -4,7 +4,9 @@ import re
 
 _WORD = re.compile(r"[^\W_]+(?:'[^\W_]+)?")
 # Not "a one way street", "a uniform" or the letter in "an a and a b".
-_AFTER_AN = re.compile(r"a(?!nd$)|e(?!u)|i(?![ns]$)|o(?!ne|[fnr]$)|u(?:m|p.|r[bn]|n[^i])")
+_AFTER_AN = re.compile(
+    r"a(?!nd$)|e(?!u)|i(?![ns]$)|o(?!ne|[fnr]$)|u(?:[lmz]|p.|r[bn]|n[^i])|hour|[hnsx]$"
+)
 
 
 def split_words(text: str) -> list[str]:

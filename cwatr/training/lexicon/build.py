@@ -31,6 +31,8 @@ def build_lexicon(
     """`labels` are a detector's classes, which keep their spelling and have no parent."""
 
     def category(each: Candidate, sense: int | None) -> str:
+        if each.name in words.NO_ANIMALS:
+            return words.NO_ANIMALS[each.name]
         if each.category and each.category != "object":
             return each.category
         return (sense and wordnet.synsets[sense].category) or "object"
@@ -64,7 +66,7 @@ def build_lexicon(
         name, sense = found[lead].name, chosen[lead][0]
         if name in words.GRAPHICS:
             return places.get(words.GRAPHICS[name], -1)
-        if name in labels or not sense:
+        if name in labels or name in words.NO_ANIMALS or not sense:
             return -1
         kin = [sense] * (key != sense) + wordnet.ancestors(sense)
         for place in (places[each] for each in kin if each in places):

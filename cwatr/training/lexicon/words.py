@@ -32,6 +32,14 @@ MORE = {
         skis"""
     ),
 }
+# Names that WordNet's senses would make animals.
+NO_ANIMALS = dict.fromkeys(_names("fried chicken, grilled eel, yolk"), "food") | dict.fromkeys(
+    _names(
+        """poster, movie poster, jersey, snowflake, stuffed bear, nutcracker, bongo, cairn, quill,
+        flipper, plume, stilt, tusk"""
+    ),
+    "object",
+)
 # What the text tower should read for a label that means something else on its own.
 MEANINGS = {
     "mouse": "computer mouse", "remote": "remote control", "tv": "television",
@@ -73,8 +81,10 @@ VAGUE = _names(
     nature, body, head, face, back, opening, housing, shelter, enclosure, barrier, restraint,
     control, display, furnishing, accessory, appliance, wear, apparel, attire, garment, selfie,
     photo, photograph, picture, image, shot, portrait, closeup, snapshot, view, scene, background,
-    color, stock, good, thing, whole, light, white, dark, repast, linkup, tie in, kite balloon,
-    surveillance system, wearable, commuter, manhattan, tv genre, digitigrade, plantigrade,
+    color, stock, good, thing, whole, light, white, dark, repast, test, queen, hybrid, video game,
+    pointer, teal, cob, martin, small white, rock beauty, comma, embryo, flicker, milt, shiner,
+    welsh black, stalking horse, workhorse, imago, alewife, phoebe, shire, linkup, tie in, kite
+    balloon, surveillance system, wearable, commuter, manhattan, tv genre, digitigrade, plantigrade,
     pachyderm, lodging, lodgings, decker bus, fruits shop, upgrade, strip, stripe, scrap,
     transcription, stars and bars, living accommodations"""
 )
