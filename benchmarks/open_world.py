@@ -9,6 +9,7 @@ things_*.json files. docs/model-card.md defines the measures. Needs the `eval` e
 import argparse
 import json
 import re
+import time
 from collections import Counter
 from functools import cached_property
 from pathlib import Path
@@ -135,6 +136,17 @@ class Parts:
         samples = [x for x in self.val if not holds(" ".join(x.captions), names)]
         results = self.load(names=names).caption_batch([x.path for x in samples])
         return {"captions_with_an_absent_name": percent([holds(x.text, names) for x in results])}
+
+    def speed(self):
+        """100 names against none, in turns on the same pictures."""
+        names = [x for x in self.captioner.names if x.isalpha()][::40][:100]
+        seconds = np.zeros((2, 100))
+        for number, sample in enumerate(self.val[:100]):
+            for row, given in zip(seconds, ([], names), strict=True):
+                start = time.perf_counter()
+                self.captioner.caption(sample.path, names=given)
+                row[number] = time.perf_counter() - start
+        return {"time_with_100_names": round(float(np.median(seconds[1] / seconds[0])), 3)}
 
 
 def main():

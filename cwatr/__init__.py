@@ -13,7 +13,7 @@ from cwatr.runtime.options import Controls, LoadOptions
 from cwatr.runtime.output.drawing import draw
 from cwatr.runtime.output.results import Caption, DetectedObject, Mention, Result
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "BatchError",
     "Caption",

@@ -1,7 +1,7 @@
 <?xml version="1.0"?>
 <package format="3">
   <name>cwatr_msgs</name>
-  <version>0.2.0</version>
+  <version>0.3.0</version>
   <description>Messages and the service of the cwatr captioner.</description>
   <!-- The format demands an address; this one is reserved and reaches nobody. -->
   <maintainer email="cwatr@example.org">The cwatr project</maintainer>

@@ -2,7 +2,7 @@ from setuptools import setup
 
 setup(
     name="cwatr_ros",
-    version="0.2.0",
+    version="0.3.0",
     packages=[],
     data_files=[
         ("share/ament_index/resource_index/packages", ["resource/cwatr_ros"]),
