@@ -38,6 +38,7 @@ def mention_counts(pairs: Sequence[tuple[Sample, Sample]]) -> Counts:
     labels = sorted({found.label for said, _ in pairs for found in said.mentioned})
     words = {word for _, truth in pairs for text in truth.captions for word in split_words(text)}
     nouns = Nouns(labels, words, LOOSE_SYNONYMS)
+    annotated = {true.label for _, truth in pairs for true in truth.instances}
     counts: Counts = {"mention_accuracy": [], "caption_colour_accuracy": []}
     for said, truth in pairs:
         described = [
@@ -45,7 +46,7 @@ def mention_counts(pairs: Sequence[tuple[Sample, Sample]]) -> Counts:
         ]
         boxes, colours = [], []
         for found in said.mentioned:
-            if truth.boxed:
+            if truth.boxed and found.label in annotated:  # other names' boxes cannot be judged
                 same = (true.box for true in truth.instances if true.label == found.label)
                 boxes.append(any(iou(found.box, box) >= _SAME_BOX for box in same))
             known = _labels(found.box, truth).union(*(x.get(found.label, ()) for x in described))
