@@ -237,6 +237,7 @@ def test_chair_attributes_mentions_and_domains_by_hand():
         Sample("1", None, True, ["a woman by a blue bus"], [found], mentioned=[found]),
         Sample("2", None, True, ["two puppies on buses"], mentioned=[Instance("dog", elsewhere)]),
     ]
+    said[1].mentioned.append(Instance("tripod", box))  # no reference has such boxes
     scores = score(said, references)
     assert (scores["chair_s"], scores["chair_i"], scores["attribute_words"]) == (50, 25, 0.5)
     assert (scores["attribute_accuracy"], scores["attribute_accuracy_cases"]) == (50, 2)
