@@ -68,11 +68,12 @@ def check_for_tensorrt(swap_module, tmp_path):
     return check
 
 
-@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+@pytest.mark.parametrize("precision", [pytest.param("fp32", marks=pytest.mark.slow), "fp16"])
 def test_tensorrt_builds_every_graph(each_bundle, precision, check_for_tensorrt):
     check_for_tensorrt(each_bundle, precision)
 
 
+@pytest.mark.slow
 def test_tensorrt_builds_the_calibrated_graphs(calibrated, check_for_tensorrt):
     check_for_tensorrt(calibrated, "int8")
 
@@ -132,6 +133,7 @@ def test_a_close_choice_among_merged_tokens_is_no_fault_but_their_drift_is():
     assert error(np.s_[0, 5, 1, 0], np.nan) == np.inf
 
 
+@pytest.mark.slow
 def test_int8_has_the_form_that_tensorrt_needs(calibrated):
     for graph, file in calibrated.graphs("int8").items():
         model = onnx.load(file)
@@ -148,6 +150,7 @@ def test_int8_has_the_form_that_tensorrt_needs(calibrated):
         assert kept >= 0.75 * len(layers["errors"]) > 0
 
 
+@pytest.mark.slow
 def test_the_calibrated_bundle_reports_and_keeps_its_other_graphs(calibrated, bundle):
     report = calibrated.manifest["calibration"]["report"]
     assert report["int8_megabytes"] < report["fp32_megabytes"] / 2.5
