@@ -9,9 +9,9 @@ from cwatr.runtime.text.vocabulary import Vocabulary
 
 def bonus_groups(vocabulary: Vocabulary) -> Tokens:
     """[words]: tokens with equal numbers share one bonus, as a name and its plural do."""
+    singulars = {name.plural: name.text for name in vocabulary.lexicon if name.plural}
     groups = np.arange(len(vocabulary.words))
-    for name in vocabulary.lexicon:
-        groups[vocabulary.find([name.plural])] = vocabulary.find([name.text])
+    groups[vocabulary.find(singulars)] = vocabulary.find(singulars.values())
     return groups
 
 
