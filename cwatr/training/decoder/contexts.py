@@ -37,6 +37,7 @@ class Example:
     borrowed: bool
     colours: dict[str, str]  # if borrowed: the colour that the captions give to each class
     swapped: bool = False  # a name has taken the place of one of its own
+    text: int | None = None  # its place in `Corpus.texts`, if its context is imagined
 
 
 @dataclass(frozen=True)
@@ -117,9 +118,9 @@ def borrowed_examples(
     corpus: Corpus, contexts: Contexts, max_words: int
 ) -> tuple[list[Example], NDArray[np.float64]]:
     """Samples without a picture take the context of pictures with like boxes and tags."""
-    cleaned = ((text, usable_captions(text, corpus.vocabulary, max_words)) for text in corpus.texts)
-    usable = [(text, captions) for text, captions in cleaned if captions]
-    texts = [text for text, _ in usable]
+    cleaned = (usable_captions(text, corpus.vocabulary, max_words) for text in corpus.texts)
+    usable = [(place, captions) for place, captions in enumerate(cleaned) if captions]
+    texts = [corpus.texts[place] for place, _ in usable]
     if not texts:
         return [], np.empty(0)
     stored = Context(*(field[: len(corpus.pictures)] for field in contexts.fields))
@@ -133,7 +134,7 @@ def borrowed_examples(
     count = min(_LENDERS, len(offered))
     lenders = torch.cat([(part @ offered.T).topk(count).indices for part in wanted.split(512)])
     examples = []
-    for (_, captions), pictures in zip(usable, lenders.tolist(), strict=True):
+    for (place, captions), pictures in zip(usable, lenders.tolist(), strict=True):
         colours = {
             label: name
             for words in captions
@@ -141,7 +142,8 @@ def borrowed_examples(
             for name in sorted(names)
             if english.is_colour(name.split()[-1])
         }
-        examples.append(Example(captions, pictures, borrowed=True, colours=colours))
+        text = place if corpus.vocabulary.lexicon else None
+        examples.append(Example(captions, pictures, borrowed=True, colours=colours, text=text))
     # They are for what the pictures lack, so those of common things are drawn less.
     return examples, (corpus.rarity(texts) - 0.8).clip(max=1.5)
 

@@ -30,13 +30,13 @@ _SWAPPED, _SWAPPED_WHEN_REINFORCED = 0.17, 0.12
 # How often the decoder sees names and boxes alone. With the features always there it would say
 # the nearest word of its own, and never learn to copy.
 _BLIND, _BLIND_WHEN_SWAPPED = 0.08, 0.3
-_AIMS = Aims(colour=(0.25, -0.02), adjective=(0.18, 0.0), borrowed_weight=0.3, stock=-0.4)
+_AIMS = Aims(colour=(0.25, -0.02), adjective=(0.18, 0.0), borrowed_weight=0.6, stock=-0.25)
 
 
 def task(model: OpenModel, corpus: Corpus, contexts: Contexts) -> Task:
     decoder, vocabulary = model.decoder, corpus.vocabulary
     examples, weights = all_examples(corpus, contexts, decoder.config.max_tokens - 1)
-    batches = OpenExamples(model, contexts, examples, weights, _SWAPPED)
+    batches = OpenExamples(model, corpus, contexts, examples, weights, _SWAPPED)
 
     def losses(items: NDArray[np.int64], random: np.random.Generator) -> Iterator[Tensor]:
         batch = batches(items, random)
@@ -64,7 +64,7 @@ def task(model: OpenModel, corpus: Corpus, contexts: Contexts) -> Task:
 
 def self_critical_task(model: OpenModel, corpus: Corpus, contexts: Contexts) -> Task:
     examples, weights = reinforce.weighted_examples(model, corpus, contexts, _AIMS)
-    batches = OpenExamples(model, contexts, examples, weights, _SWAPPED_WHEN_REINFORCED)
+    batches = OpenExamples(model, corpus, contexts, examples, weights, _SWAPPED_WHEN_REINFORCED)
     reward = Reward(corpus, examples, _AIMS)
     return Task(batches.weights, reinforce.losses_of(model.decoder, corpus, batches, reward))
 

@@ -9,7 +9,9 @@ from numpy.typing import NDArray
 
 from cwatr.models.copying import OpenContext
 from cwatr.models.open_model import OpenModel
+from cwatr.training.data.corpus import Corpus
 from cwatr.training.decoder.contexts import Batch, Contexts, Example
+from cwatr.training.decoder.imagining import Imagination
 from cwatr.training.decoder.swapping import Swapper
 
 
@@ -19,6 +21,7 @@ class OpenExamples:
     def __init__(
         self,
         model: OpenModel,
+        corpus: Corpus,
         contexts: Contexts,
         examples: Sequence[Example],
         weights: NDArray[np.float64],
@@ -28,6 +31,7 @@ class OpenExamples:
         self._model, self._contexts, self._examples = model, contexts, examples
         self._table = model.tagger.table()
         self._swapper = Swapper(model, examples, contexts.stored.tags)
+        self._imagination = Imagination(model, corpus, contexts.stored) if corpus.texts else None
         names = self._swapper.weights / max(self._swapper.weights.sum(), 1)
         self.weights = np.concatenate([weights, names * weights.sum() * swapped / (1 - swapped)])
 
@@ -46,8 +50,12 @@ class OpenExamples:
         picks = zip(examples, random.random(len(examples)), strict=True)
         pictures = np.array([x.pictures[int(pick * len(x.pictures))] for x, pick in picks])
         context = self._contexts[self._contexts.views(pictures, random)]
-        if swaps:
-            with torch.autocast(context.scene.device.type, enabled=False):
+        texts = {row: x.text for row, x in enumerate(examples) if x.text is not None}
+        with torch.autocast(context.scene.device.type, enabled=False):
+            if texts and self._imagination:
+                rows = [*texts]
+                self._imagination.move(context, rows, [*texts.values()], pictures[rows], random)
+            if swaps:
                 self._swapper.shift(context, swaps)
         given = self._model.with_tags(context, self._table)
         names = given.tags.names[:, : self._model.config.lexicon.copied].tolist()

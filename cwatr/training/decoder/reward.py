@@ -40,12 +40,12 @@ class Reward:
             [_references(e) for e in examples if 2 * len(e.captions) > min(most, 5)]
         )
         self._chair, self._pictures = Chair(corpus.vocabulary.classes), corpus.pictures
-        self._aims = aims
+        self._aims, self._texts = aims, corpus.texts
 
     def __call__(self, drawn: list[list[str]], example: Example, picture: int) -> list[float]:
         rewards = self._cider.scores([[*words, _STOP] for words in drawn], _references(example))
         true = {name for words in example.captions for name in attribute_words(words)}
-        sample = self._pictures[picture]
+        sample = self._pictures[picture] if example.text is None else self._texts[example.text]
         present = self._chair.present(sample)
         present.update(label for words in example.captions for label in self._chair.named(words))
         for index, words in enumerate(drawn):
