@@ -13,8 +13,10 @@ from transformers import Dinov2Model
 from cwatr import ModelError
 from cwatr.export import parity
 from cwatr.export.parity import check_parity
+from cwatr.models.config import BackboneConfig
 from cwatr.models.context import ATTRIBUTE_FLOOR, attribute_set
-from cwatr.models.detector import suppress
+from cwatr.models.cues import Affinity
+from cwatr.models.detector import suppress, vote
 from cwatr.models.regions import bin_weights, roi_crop
 from cwatr.models.store import from_checkpoint
 from cwatr.runtime.decoding.search import Rules, Search
@@ -192,3 +194,28 @@ def test_suppression_drops_only_duplicates():
     )
     scores = suppress(boxes, torch.tensor([[0.9, 0.8, 0.7, 0.6]]), torch.tensor([[1, 1, 2, 1]]))
     assert scores[0].tolist() == pytest.approx([0.9, 0, 0.7, 0.6])
+
+
+def test_voting_averages_an_objects_boxes_and_spares_its_neighbour():
+    same, beside = [[0, 0, 0.4, 0.4], [0, 0, 0.4, 0.3]], [0.1, 0, 0.6, 0.4]
+    boxes = torch.tensor([[*same, beside, [0, 0, 0.4, 0.25]]])
+    voted, scores = vote(boxes, torch.tensor([[0.9, 0.8, 0.7, 0.1]]), torch.tensor([[1, 1, 3, 2]]))
+    assert voted[0, 0].tolist() == pytest.approx([0, 0, 0.4, (0.9 * 0.4 + 0.6 * 0.3) / 1.5])
+    torch.testing.assert_close(voted[0, 2:], boxes[0, 2:])
+    assert scores[0].tolist() == pytest.approx([0.9, 0, 0.7, 0.04])
+    _, scores = vote(boxes[:, ::2], torch.tensor([[0.9, 0.7]]), torch.tensor([[1, 1]]))
+    assert 0.2 < scores[0, 1] < 0.4
+
+
+@given(st.integers(0, 2**32))
+def test_affinity_is_the_cosine_with_each_neighbour(seed):
+    affinity = Affinity(BackboneConfig(width=6, grid=4, taps=(1,)), reach=1, width=9)
+    torch.nn.init.eye_(affinity.embed.weight)
+    patches = torch.randn(1, 16, 6, generator=torch.Generator().manual_seed(seed))
+    grid = (patches - patches.mean(1)).view(4, 4, 6)
+    found = affinity(patches)[0].view(4, 4, 3, 3) / 3
+    for row, column, down, across in np.ndindex(4, 4, 3, 3):
+        y, x = row + down - 1, column + across - 1
+        inside = 0 <= y < 4 and 0 <= x < 4
+        wanted = torch.cosine_similarity(grid[row, column], grid[y, x], 0) if inside else 0
+        assert abs(found[row, column, down, across] - wanted) < 1e-4

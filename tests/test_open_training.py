@@ -13,7 +13,7 @@ from safetensors.torch import save
 
 from cwatr import Captioner, UsageError
 from cwatr.batch import run_batch
-from cwatr.data.samples import Sample
+from cwatr.data.samples import Instance, Sample
 from cwatr.data.sources import read_annotations
 from cwatr.export.bundle import export
 from cwatr.models import config as sizes
@@ -26,10 +26,14 @@ from cwatr.runtime.pictures.reading import read_frame
 from cwatr.runtime.store.checkpoint import Checkpoint
 from cwatr.runtime.store.files import sha256
 from cwatr.runtime.text.lexicon import Name
+from cwatr.runtime.text.nouns import Nouns
 from cwatr.training.data.features import FeatureCache
+from cwatr.training.decoder.contexts import Contexts
+from cwatr.training.decoder.imagining import Imagination
 from cwatr.training.finetune.inference import infer
 from cwatr.training.lexicon.file import Lexicon
 from cwatr.training.pipeline import train
+from cwatr.training.preparation import cached
 from cwatr.training.recipe import FINE_TUNING, PRESETS, SCHEDULES, Schedule
 from tests.batches import records
 from tests.serving import CAPTION, running
@@ -46,6 +50,10 @@ STAGES = dict.fromkeys(SCHEDULES, Schedule(0, 12, 0)) | {
     "decoder": Schedule(1, 12, 5e-3, min_steps=150),
     "self-critical": Schedule(1, 12, 1e-4, min_steps=3),
 }
+TEXTS = [
+    Sample(x, None, True, [f"A red {x} on the floor."], [Instance(x, (0.2, 0.1, 0.6, 0.7))])
+    for x in ("ball", "box")
+]
 FILLERS = [f"{start}{end}" for start in "bdfgkmprsaeo" for end in ("lip", "rob", "mun", "dek")]
 
 
@@ -78,7 +86,7 @@ def trained(tmp_path_factory):
     lexicon.write(folder / "lexicon.safetensors")
     config = sizes.ModelConfig(
         replace(BACKBONE, sha256=sha256(weights)),
-        sizes.DetectorConfig(width=32, blocks=1, fine_width=16, candidates=32, objects=8),
+        sizes.DetectorConfig(32, 1, 16, candidates=32, objects=8, reach=1, stem=4, voting=True),
         attributes=sizes.AttributeConfig(width=32, crop=4),
         decoder=sizes.DecoderConfig(48, 2, hidden=64, max_tokens=9, attributes=2, regions=3),
         keywords=sizes.KeywordConfig(width=32),
@@ -89,7 +97,7 @@ def trained(tmp_path_factory):
         settings = {"config": config, "schedules": STAGES, "seed": 0}
         places = {"features": folder / "features", "lexicon": folder / "lexicon.safetensors"}
         train(
-            read_annotations(files),
+            [*read_annotations(files), *TEXTS],
             folder / "run",
             tuning=PRESETS["base"].tuning,
             **settings,
@@ -104,6 +112,27 @@ def test_it_copies_a_name_that_no_caption_has_with_its_article(trained):
     assert "orange awning" in result.text
     assert "a orange" not in result.text
     assert result.tags[0] == "orange awning"
+
+
+def test_a_sample_without_a_picture_gets_a_context_of_its_own(trained):
+    model = from_checkpoint(Checkpoint.read(trained / "run"))
+    samples = [*read_annotations([*(trained / "annotations").iterdir()]), *TEXTS]
+    corpus = cached(samples, model, Nouns(model.vocabulary.classes, ()), trained / "features")
+    contexts = Contexts(model, corpus)
+    balls, boxes = (
+        np.flatnonzero([name in x.captions[0] for x in corpus.pictures])
+        for name in ("red ball", "blue box")
+    )
+    before, after = contexts[boxes], contexts[boxes]
+    rows, random = [*range(len(boxes))], np.random.default_rng(0)
+    Imagination(model, corpus, contexts.stored).move(after, rows, [0] * len(rows), boxes, random)
+
+    wanted = contexts[balls].scene[:, 0].mean(0)
+    far, near = ((x.scene[:, 0].mean(0) - wanted).norm() for x in (before, after))
+    assert near < far / 2
+    moved = (after.boxes == torch.tensor(TEXTS[0].instances[0].box)).all(-1)
+    assert {model.vocabulary.labels[x] for x in after.labels[moved]} == {"ball"}
+    assert (after.scores.diff() <= 0).all()
 
 
 def test_a_bundle_keeps_the_names_that_it_was_exported_with(trained):

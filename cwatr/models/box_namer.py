@@ -54,7 +54,7 @@ class BoxNamer(nn.Module):
     ) -> Boxes:
         """From the dense outputs. `classes` has their embeddings, `mean` the mean picture's."""
         sizes, rules, size = self.config.detector, self.config.naming, len(self.novel) - 1
-        closed, scores, labels = select(logits[..., :-1], boxes, sizes.candidates, sizes.objects)
+        closed, scores, labels = select(logits[..., :-1], boxes, sizes)
         own = torch.where((tags.tag_scores > 0) & (tags.names < size), tags.names, size)
         trust = F.embedding(own, self.novel)[..., 0] * (tags.tag_scores / rules.sure).clamp(max=1.0)
         names, kinds, rows = tags.names, tags.name_forms[..., 2], tags.name_embeddings

@@ -60,6 +60,10 @@ class DetectorConfig:
     fine_width: int = 48
     candidates: int = 256  # (cell, class) pairs that enter suppression
     objects: int = 48  # boxes that leave it
+    # The rest is for a model with a lexicon.
+    reach: int = field(default=0, repr=False)  # each patch is compared with those this near
+    stem: int = field(default=0, repr=False)  # channels of a small network on the pixels
+    voting: bool = field(default=False, repr=False)  # soft suppression, and averaged boxes
 
 
 @dataclass(frozen=True)
@@ -123,6 +127,7 @@ class LstmConfig:
     factors: int = 512
     embedding: int = 300
     dropout: float = 0.3
+    gain: float = field(default=1.0, repr=False)  # TF-IDF scores are too small without one
 
 
 @dataclass(frozen=True)

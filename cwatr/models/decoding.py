@@ -20,14 +20,19 @@ C = TypeVar("C")  # what a decoder knows of a picture
 
 class WordDecoder(nn.Module, Generic[C]):
     word_kind: Tensor
-    may_follow: Tensor
+    forbidden: Tensor
     state_axes: list[dict[int, str]]  # the named dimensions of each tensor of the state
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         super().__init__()
-        word_kind, may_follow = _grammar(vocabulary)
+        word_kind, forbidden = _grammar(vocabulary)
         self.register_buffer("word_kind", word_kind, persistent=False)
-        self.register_buffer("may_follow", may_follow, persistent=False)
+        self.register_buffer("forbidden", forbidden, persistent=False)
+
+    @property
+    def may_follow(self) -> Tensor:
+        """As a bias. It is kept in booleans, which make a smaller template."""
+        return self.forbidden.float() * HIDDEN
 
     def prefill(self, context: C, beams: int) -> list[Tensor]:
         """The state before the first word."""
@@ -70,7 +75,7 @@ class WordDecoder(nn.Module, Generic[C]):
 
 
 def _grammar(vocabulary: Vocabulary) -> tuple[Tensor, Tensor]:
-    """Each word's kind [words], and for each kind a bias on the next word [kinds, words]."""
+    """Each word's kind [words], and the words that may not follow each kind [kinds, words]."""
     tokens = [token.split() for token in vocabulary.words]
     never_after_colour = [
         " ".join(words)
@@ -90,9 +95,9 @@ def _grammar(vocabulary: Vocabulary) -> tuple[Tensor, Tensor]:
         not_things = [" ".join(words) for words in tokens if labels_person("american", words)]
         rules.append((english.ORIGIN_WORDS, not_things))
     kinds = torch.zeros(len(vocabulary.words), dtype=torch.long)
-    bias = torch.zeros(1 + len(rules), len(vocabulary.words))
+    forbidden = torch.zeros(1 + len(rules), len(vocabulary.words), dtype=torch.bool)
     for kind, (words, banned) in enumerate(rules, start=1):
         kinds[vocabulary.find(words)] = kind
-        bias[kind, vocabulary.find(banned)] = HIDDEN
-    bias[:, [PAD, START, UNKNOWN, MASK]] = HIDDEN
-    return kinds, bias
+        forbidden[kind, vocabulary.find(banned)] = True
+    forbidden[:, [PAD, START, UNKNOWN, MASK]] = True
+    return kinds, forbidden

@@ -7,10 +7,12 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from cwatr.models.config import BackboneConfig, DetectorConfig
+from cwatr.models.cues import Affinity, Stem
 from cwatr.models.layers import feed_forward
 from cwatr.models.regions import overlap
 
 _SAME_OBJECT_IOU = 0.5
+_SURELY_SAME_IOU, _SOFTNESS = 0.7, 0.3
 _SECOND_LABEL_IOU, _SECOND_LABEL_DECAY = 0.75, 0.4  # one box called both "car" and "truck"
 
 Boxes = tuple[Tensor, Tensor, Tensor]  # boxes [B, K, 4], scores and labels [B, K]
@@ -25,7 +27,8 @@ class ConvBlock(nn.Module):
         self.mlp = feed_forward(width, hidden)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = x + self.spread(x.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
+        with torch.autocast(x.device.type, enabled=False):  # on a CPU, four times as fast to train
+            x = x + self.spread(x.float().permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
         return x + self.mlp(x)
 
 
@@ -44,6 +47,11 @@ class Detector(nn.Module):
         self.upsample = nn.Linear(width, 4 * fine)
         self.edges = nn.Linear(3 * (backbone.patch // 2) ** 2, fine)
         self.refine = nn.Sequential(ConvBlock(fine, 3, 2 * fine), nn.LayerNorm(fine))
+        if config.reach:
+            self.affinity = Affinity(backbone, config.reach, width)
+        if config.stem:
+            self.stem = Stem(backbone.patch, config.stem, fine, width)
+            self.fusion = ConvBlock(fine, 5, 2 * fine)
         self.class_head = nn.Linear(width, classes)
         self.box_head = nn.Linear(width, 4)
         self.fine_class_head = nn.Linear(fine, classes, bias=False)
@@ -59,12 +67,19 @@ class Detector(nn.Module):
         """Class logits [B, cells, classes] and boxes [B, cells, 4] at every fine cell."""
         grid, fine_grid = self.grid, 2 * self.grid
         x = self.patches(features)[:, 1:] + self.scene(features[:, :1])
-        coarse = self.trunk(x.unflatten(1, (grid, grid)) + self.position)
+        x = x.unflatten(1, (grid, grid)) + self.position
+        if self.config.reach:
+            x = x + self.affinity(features[:, 1:])
+        if self.config.stem:
+            detail, summary = self.stem(pixels)
+            x = x + summary
+        coarse = self.trunk(x)
         fine = self.upsample(coarse).reshape(-1, grid, grid, 2, 2 * self.config.fine_width)
         fine = fine.transpose(2, 3).reshape(-1, fine_grid, fine_grid, self.config.fine_width)
         tile = pixels.shape[1] // fine_grid
         tiles = pixels.float().reshape(-1, fine_grid, tile, fine_grid, 3 * tile).transpose(2, 3)
-        fine = self.refine(fine + self.edges(tiles.flatten(3) / 64 - 2).abs())
+        fine = fine + self.edges(tiles.flatten(3) / 64 - 2).abs()
+        fine = self.refine(self.fusion(fine + detail) if self.config.stem else fine)
 
         def both_levels(coarse_head: nn.Module, fine_head: nn.Module) -> Tensor:
             cells = fine_head(fine).unflatten(2, (grid, 2)).unflatten(1, (grid, 2))
@@ -79,17 +94,21 @@ class Detector(nn.Module):
 
     def forward(self, features: Tensor, pixels: Tensor) -> Boxes:
         """The best boxes [B, K, 4], with their scores and labels [B, K], best first."""
-        return select(*self.dense(features, pixels), self.config.candidates, self.config.objects)
+        return select(*self.dense(features, pixels), self.config)
 
 
-def select(logits: Tensor, boxes: Tensor, candidates: int, count: int) -> Boxes:
-    """The best `count` pairs of a box [B, N, 4] and a label, by their logits [B, N, labels]."""
+def select(logits: Tensor, boxes: Tensor, config: DetectorConfig) -> Boxes:
+    """The best pairs of a box [B, N, 4] and a label, by their logits [B, N, labels]."""
     classes = logits.shape[-1]
-    best, pairs = logits.flatten(1).topk(candidates)
+    best, pairs = logits.flatten(1).topk(config.candidates)
     cells = ((pairs + 0.5) / classes).long()  # `//` traces to a Mod, which TensorRT may lack
     labels = pairs - cells * classes
     boxes = take(boxes, cells).clamp(0.0, 1.0)
-    scores, kept = suppress(boxes, F.sigmoid(best), labels).topk(count)
+    if config.voting:
+        boxes, scores = vote(boxes, F.sigmoid(best), labels)
+    else:
+        scores = suppress(boxes, F.sigmoid(best), labels)
+    scores, kept = scores.topk(config.objects)
     return take(boxes, kept), scores, labels.gather(1, kept)
 
 
@@ -100,6 +119,19 @@ def suppress(boxes: Tensor, scores: Tensor, labels: Tensor) -> Tensor:
     duplicate = (iou * (labels[:, :, None] == labels[:, None])).amax(-1) > _SAME_OBJECT_IOU
     scores = torch.where(iou.amax(-1) > _SECOND_LABEL_IOU, scores * _SECOND_LABEL_DECAY, scores)
     return torch.where(duplicate, 0.0, scores)
+
+
+def vote(boxes: Tensor, scores: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+    """Soft suppression (Bodla et al. 2017), and each box averaged with those of the same object."""
+    rank = torch.arange(boxes.shape[1], device=boxes.device)
+    iou = overlap(boxes[:, :, None], boxes[:, None])[0]
+    alike, better = iou * (labels[:, :, None] == labels[:, None]), rank[:, None] > rank
+    votes = torch.where(alike > _SAME_OBJECT_IOU, alike * scores[:, None], 0.0)
+    shares = votes / votes.sum(-1, keepdim=True).clamp(min=1e-4)
+    nearest = (alike * better).amax(-1)
+    decay = torch.where(nearest > _SURELY_SAME_IOU, 0.0, (-nearest.square() / _SOFTNESS).exp())
+    decay = decay * torch.where((iou * better).amax(-1) > _SECOND_LABEL_IOU, _SECOND_LABEL_DECAY, 1)
+    return shares @ boxes, scores * decay
 
 
 def take(boxes: Tensor, index: Tensor) -> Tensor:

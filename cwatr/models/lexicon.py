@@ -71,12 +71,12 @@ class LexiconTagger(nn.Module):
         )
         word_names = torch.tensor([vocabulary.name_places.get(x, -1) for x in vocabulary.own_words])
         for name, table in (
-            ("lineage", torch.stack(lineage, dim=1)),
-            ("forms", torch.tensor([*map(vocabulary.forms_of, names)])),
+            ("lineage", torch.stack(lineage, dim=1).int()),  # 32 bits keep the template small
+            ("forms", torch.tensor([*map(vocabulary.forms_of, names)]).int()),
             ("priors", config.graphic_bonus * graphics),
             ("animals", animals.float()),
             ("people", people.nonzero()[:, 0]),
-            ("word_names", word_names.clamp(min=0)),
+            ("word_names", word_names.clamp(min=0).int()),
             ("is_name", (word_names >= 0).float()),
         ):
             self.register_buffer(name, table, persistent=False)
@@ -117,8 +117,8 @@ class LexiconTagger(nn.Module):
         logits = logits - self.animals * (person + config.animal_margin - logits).clamp(
             0.0, _MOST_DOUBT
         )
-        word_logits = logits[:, self.word_names] * self.is_name
-        lineage, forms = self.lineage, self.forms
+        word_logits = logits.index_select(1, self.word_names) * self.is_name
+        lineage, forms = self.lineage.long(), self.forms.long()
         if given:
             (given_forms, twins, _), rows = given
             bonus = torch.where(given_forms[:, 0] == PAD, HIDDEN, config.given_bonus)

@@ -34,7 +34,7 @@ class Member(nn.Module):
     def __init__(self, config: LstmConfig, channels: int, vocabulary: Vocabulary) -> None:
         super().__init__()
         words, attributes = len(vocabulary.words), len(vocabulary.keywords)
-        self.width = config.width
+        self.width, self.gain = config.width, config.gain
         self.words = nn.Parameter(torch.randn(words, config.embedding) * 0.5)
         self.word_bias = nn.Parameter(torch.zeros(words))
         self.W = Factored(config.embedding, config, attributes)
@@ -45,7 +45,7 @@ class Member(nn.Module):
 
     def picture(self, context: Context) -> list[Tensor]:
         """What is computed once per picture: both `s` terms, and C v. Each is [B, 1, -]."""
-        s = context.keyword_scores[:, None]
+        s = context.keyword_scores[:, None] * self.gain
         return [self.W.b(s), self.U.b(s), self.C(self.dropout(context.scene[:, :1]))]
 
     def word_term(self, tokens: Tensor, factors: Tensor) -> Tensor:

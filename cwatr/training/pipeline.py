@@ -126,7 +126,8 @@ def _run_stages(
             fit_saved(name, "", fingerprint, 0, module, full)
         return fingerprint
 
-    boxes = partial(detection.task, augmented=schedules["detector"].augmented)
+    detector = schedules["detector"]
+    boxes = partial(detection.task, augmented=detector.augmented, dropout=detector.dropout)
     tags = () if names.lexicon else names.tags
     heads = [
         stage(name, module, partial(task, model, corpus), repr(sizes), labels)

@@ -24,6 +24,7 @@ class Schedule:
     min_steps: int = 100  # a few epochs over a small dataset would be too few updates
     cpu_bfloat16: bool = field(default=False, repr=False)  # where the processor has it
     augmented: bool = field(default=False, repr=False)  # crops and mirrors; slow without a GPU
+    dropout: float = field(default=0, repr=False)  # of the detector's input
 
 
 @dataclass(frozen=True)
@@ -59,26 +60,26 @@ FINE_TUNING = FIRST_FINE_TUNING | {
 
 _BASE = ModelConfig(
     SIGLIP,
-    DetectorConfig(width=256, blocks=4, fine_width=64),
+    DetectorConfig(width=256, blocks=4, fine_width=64, reach=3, stem=24, voting=True),
     keywords=KeywordConfig(width=320),
     lexicon=LexiconConfig(names=12, summaries=2),
 )
 # For a GPU. The shipped weights had shorter stages on a CPU: see docs/model-card.md.
 _BASE_SCHEDULES = dict.fromkeys(SCHEDULES, _SKIPPED) | {
-    "detector": Schedule(12, 256, 4e-3, cpu_bfloat16=True, augmented=True),
+    "detector": Schedule(12, 256, 4e-3, cpu_bfloat16=True, augmented=True, dropout=0.15),
     "attributes": Schedule(5, 512, 3e-3, weight_decay=0.2),
     "keywords": Schedule(6, 512, 2e-3, weight_decay=0.1),
     "decoder": Schedule(6, 256, 2.5e-3, weight_decay=0.1, cpu_bfloat16=True, augmented=True),
     "self-critical": Schedule(4, 256, 2.5e-4, weight_decay=0, cpu_bfloat16=True),
 }
 _BASE_TUNING = {
-    "details": {"rich": {"colour": [-1, 7.5], "adjective": [0, 5.5]}},
+    "details": {"rich": {"colour": [-1, 9], "adjective": [0, 6.5]}},
     "min_tag_score": 0.1,
     "name_bonus": {"object": 5, "plant": 5, "food": 5, "animal": 6, "graphic": 8}
     | {"place": 2.5, "material": 2.5},
     "given_bonus": 5,
     "sure_name_score": 0.15,
-    "boxed_discount": 0.6,
+    "boxed_discount": 0.85,
     "name_doubt": 4,
     "doubt_free_logit": 8,
 }
@@ -100,8 +101,9 @@ _CWATR = SCHEDULES | {
     "self-critical": _SKIPPED,
 }
 _DAE = ModelConfig(
-    keywords=KeywordConfig(2048, members=5, idf_threshold=7), lstm=LstmConfig(members=5)
+    keywords=KeywordConfig(2048, members=5, idf_threshold=7), lstm=LstmConfig(members=5, gain=4)
 )
+_SCN = _DAE.changed({"keywords": {"binary": True}, "lstm": {"gain": 1}})
 _SCN_LSTM = SCHEDULES | {
     "keywords": Schedule(epochs=100, batch=128, rate=1.5e-3),
     "decoder": Schedule(epochs=20, batch=64, rate=2e-4),
@@ -113,5 +115,5 @@ PRESETS = {
     "cwatr": Preset(ModelConfig(decoder=_BERT), _CWATR),
     "vivo": Preset(ModelConfig(decoder=replace(_BERT, attributes=0)), _CWATR),
     "dae": Preset(_DAE, _SCN_LSTM, "microsoft/resnet-152"),
-    "scn": Preset(_DAE.changed({"keywords": {"binary": True}}), _SCN_LSTM, "microsoft/resnet-152"),
+    "scn": Preset(_SCN, _SCN_LSTM, "microsoft/resnet-152"),
 }

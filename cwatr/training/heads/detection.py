@@ -23,7 +23,8 @@ _OBJECTS_PER_PICTURE = 12.0  # the loss's scale
 _ZOOM = 0.62, 1.2  # the sides of a view, as shares of its picture's
 
 
-def task(model: Model, corpus: Corpus, augmented: bool = False) -> Task:
+def task(model: Model, corpus: Corpus, augmented: bool = False, dropout: float = 0) -> Task:
+    """`dropout` hides that share of a picture's channels, so that it is not learned by heart."""
     pictures = np.flatnonzero([sample.boxed for sample in corpus.pictures])
     index = {label: number for number, label in enumerate(corpus.vocabulary.classes)}
     truths = [
@@ -47,7 +48,10 @@ def task(model: Model, corpus: Corpus, augmented: bool = False) -> Task:
                 truth[:, :4], seen = views.of_boxes(truth[:, :4], owners)
                 truth, owners = truth[seen], owners[seen]
             features, pixels = corpus.load(pictures[part], views)
-            logits, boxes = model.detector.dense(model.standardize(features), pixels)
+            features = model.standardize(features)
+            if dropout:
+                features *= F.dropout(torch.ones_like(features[:, :1]), dropout)
+            logits, boxes = model.detector.dense(features, pixels)
             logits, boxes = logits.float(), boxes.float()
             targets = model.detector.centres, truth, owners
             loss = detection_loss(logits[..., : len(index)], boxes, *targets, emphasis)
