@@ -17,8 +17,8 @@ class NameBias:
         self._is_thing = np.zeros(len(vocabulary.labels), bool)
         self._is_thing[: len(vocabulary.classes)] = [x != "person" for x in vocabulary.classes]
         own = vocabulary.own_words
-        doubted = [t for t, x in enumerate(own) if x in places and self._novel[places[x]]]
-        self._doubted = np.array(doubted, int)
+        doubted = [x in places and self._novel[places[x]] for x in own]
+        self._doubts = np.array(doubted, np.float32) * tuning.name_doubt
         categories = np.array([tuning.name_bonus.get(name.category, 0) for name in lexicon])
         self._bonuses = categories * self._novel
         self._is_users = np.zeros(len(lexicon), bool)
@@ -28,8 +28,9 @@ class NameBias:
     def add(self, bias: NDArray[np.float32], perception: Tensors) -> None:
         """`bias` is [pictures, words]."""
         tuning, count = self._tuning, len(bias)
-        unseen = 1 - perception["word_logits"][:count, self._doubted] / tuning.doubt_free_logit
-        bias[:, self._doubted] -= tuning.name_doubt * unseen.clip(0, 1)
+        logits = perception["word_logits"][:count]
+        unseen = (1 - logits / tuning.doubt_free_logit).clip(0, 1)
+        bias[:, : logits.shape[1]] -= unseen * self._doubts
         names, shares = perception["names"][:count], perception["tag_scores"][:count]
         sureness = (shares / tuning.sure_name_score).clip(max=1)
         # Later names are mostly other guesses at the same thing, so only the first is brought in.

@@ -5,7 +5,6 @@ from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
-from filelock import FileLock
 from numpy.typing import NDArray
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
@@ -30,7 +29,9 @@ def embeddings_of(bundle: Bundle, prompts: Sequence[str]) -> dict[str, NDArray[n
     """In FP16 from the start, so that the first run gives what later ones do."""
     found = {p: x for p in prompts if (x := stored_embedding(bundle, p)) is not None}
     if missing := [prompt for prompt in prompts if prompt not in found]:
-        from cwatr.runtime.names.text_tower import embed_texts  # most runs never need its imports
+        from filelock import FileLock  # most runs never need these imports
+
+        from cwatr.runtime.names.text_tower import embed_texts
 
         found |= zip(missing, embed_texts(missing).astype(np.float16), strict=True)
         with suppress(OSError):  # a read-only cache costs only time

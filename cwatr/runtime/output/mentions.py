@@ -38,9 +38,9 @@ class Grounding:
         mentions, previous = [], 0
         for noun, end, label, plural in self._spans(words, {x.label for x in objects}, names):
             start, previous = _phrase_start(words, noun, previous), end
-            said = {attribute_of(word) for word in words[start:noun]}
             if not (fitting := [index for index in free if objects[index].label == label]):
                 continue
+            said = {attribute_of(word) for word in words[start:noun]}
             best = max(fitting, key=lambda index: _fit(objects[index], said))
             linked = [best]
             if self._nouns.is_plural(words[start:end]) if plural is None else plural:
@@ -65,6 +65,8 @@ class Grounding:
 
         for place in (*names, *vocabulary.given_places):
             name, label = vocabulary.lexicon[place], vocabulary.tags[place]
+            if name.text not in text and (not name.plural or name.plural not in text):
+                continue
             kind = vocabulary.label_classes[len(classes) + place]
             label = label if label in boxed or kind < 0 else classes[kind]
             for form in {name.text, name.plural} - {""} if label in boxed else ():

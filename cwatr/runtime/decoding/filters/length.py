@@ -15,6 +15,6 @@ class Length(Filter):
 
     def room(self, history: Tokens, tokens: Tokens) -> NDArray[np.int64]:
         """The words that may still follow each candidate."""
-        said = self._word_counts[history].sum(axis=-1, keepdims=True)
-        room: NDArray[np.int64] = self._max_words - said - self._word_counts[tokens]
+        said = np.add.reduce(self._word_counts.take(history), axis=-1, keepdims=True)
+        room: NDArray[np.int64] = self._max_words - said - self._word_counts.take(tokens)
         return room

@@ -10,8 +10,11 @@ class Stutter(Filter):
     """It keeps nothing of a search, so one serves all."""
 
     def __init__(self, vocabulary: Vocabulary) -> None:
-        firsts = (vocabulary.find(x.split()[:1] if " " in x else ()) for x in vocabulary.words)
-        self._first_word = np.array([first[0] if first else -1 for first in firsts])
+        self._first_word = np.full(len(vocabulary.words), -1)
+        (phrases,) = (vocabulary.word_counts > 1).nonzero()
+        firsts = (vocabulary.find(vocabulary.words[x].split()[:1]) for x in phrases.tolist())
+        self._first_word[phrases] = [first[0] if first else -1 for first in firsts]
 
     def apply(self, history: Tokens, tokens: Tokens, scores: Scores) -> None:
-        scores -= FAULT * (self._first_word.take(tokens) == history[..., -1:])
+        if np.count_nonzero(again := self._first_word.take(tokens) == history[..., -1:]):
+            scores[again] -= FAULT
