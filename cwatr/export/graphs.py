@@ -1,6 +1,6 @@
 """The five graphs of a bundle: what each computes, and the names that wire them together."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import onnx
@@ -66,10 +66,14 @@ def walk(model: Model, pixels: Tensor, beams: int = _BEAMS) -> Iterator[Graph]:
         yield Graph(name, call, inputs, outputs)
 
 
-def trace_all(model: Model) -> dict[str, onnx.ModelProto]:
+def trace_all(
+    model: Model, ready: Mapping[str, onnx.ModelProto] = {}
+) -> dict[str, onnx.ModelProto]:
+    """Each graph's template. Those that are `ready` are not traced again."""
     side = model.config.backbone.side
-    templates = {}
-    for graph in walk(model, torch.zeros(2, side, side, 3, dtype=torch.uint8)):
+    templates = dict(ready)
+    graphs = walk(model, torch.zeros(2, side, side, 3, dtype=torch.uint8))
+    for graph in (graph for graph in graphs if graph.name not in ready):
         axes = {name: _axes(name, model) for name in (*graph.inputs, *graph.outputs)}
         templates[graph.name] = trace(model, graph.call, graph.inputs, list(graph.outputs), axes)
         if graph.name == "prefill":  # a GPU backend sizes its cache from this
