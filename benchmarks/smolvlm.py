@@ -1,10 +1,16 @@
 """SmolVLM-256M in several forms: greedy, at most 30 tokens, and without image splitting."""
 
+import atexit
+import base64
+import subprocess
 from dataclasses import replace
+from pathlib import Path
 
+import httpx2
 import torch
 import transformers as hf
 from PIL import Image
+from tenacity import Retrying, stop_after_delay, wait_fixed
 
 from cwatr.export.templates import trace
 from cwatr.models.config import SIGLIP
@@ -18,6 +24,7 @@ from cwatr.training.data.smoothing import fit_smoothing
 REPOSITORY = "HuggingFaceTB/SmolVLM-256M-Instruct"
 PROMPT = "Write a short caption for this image."
 SIDE = 512
+LLAMA_PORT = 18765
 
 
 class SmolVlm:
@@ -73,3 +80,26 @@ class SmolVlmInt8(SmolVlm):
         embedded = self.model.get_input_embeddings()(self.tokens)
         embedded[self.tokens == self.model.config.image_token_id] = seen[0]
         return {"input_ids": self.tokens, "inputs_embeds": embedded}
+
+
+class SmolVlmLlama:
+    """In a `llama-server` that it starts on loopback. That must be on the PATH."""
+
+    def __init__(self, model, tower):
+        command = ["llama-server", "--model", model, "--mmproj", tower, "--port", str(LLAMA_PORT)]
+        command += f"--threads {torch.get_num_threads()} --ctx-size 512 --flash-attn on".split()
+        command += "--parallel 1 --cache-ram 0 --log-disable".split()
+        atexit.register(subprocess.Popen(command).terminate)
+        self.client = httpx2.Client(base_url=f"http://127.0.0.1:{LLAMA_PORT}", trust_env=False)
+        for attempt in Retrying(wait=wait_fixed(0.5), stop=stop_after_delay(60), reraise=True):
+            with attempt:
+                self.client.get("/health").raise_for_status()
+
+    def __call__(self, path):
+        url = "data:image/jpeg;base64," + base64.b64encode(Path(path).read_bytes()).decode()
+        parts = [{"type": "image_url", "image_url": {"url": url}}, {"type": "text", "text": PROMPT}]
+        request = {"messages": [{"role": "user", "content": parts}], "max_tokens": 30}
+        reply = self.client.post(
+            "/v1/chat/completions", json=request | {"temperature": 0}, timeout=60
+        )
+        return reply.raise_for_status().json()["choices"][0]["message"]["content"].strip()

@@ -1,6 +1,6 @@
 """File-to-caption time of cwatr and its peers, in turns on the same pictures and cores.
 
-    python benchmarks/speed.py PICTURES... [--count 20] [--all]
+    python benchmarks/speed.py PICTURES... [--count 20] [--all] [--llama MODEL TOWER]
 
 Needs the `dev` extra. Run it on an otherwise idle machine.
 """
@@ -13,7 +13,7 @@ import time
 import torch
 from peers import PEERS
 from roofline import least_milliseconds
-from smolvlm import SmolVlm, SmolVlmInt8
+from smolvlm import SmolVlm, SmolVlmInt8, SmolVlmLlama
 from tabulate import tabulate
 
 from cwatr import Captioner
@@ -28,6 +28,7 @@ def main():
     parser.add_argument("pictures", nargs="+")
     parser.add_argument("--count", type=int, default=20)
     parser.add_argument("--all", action="store_true", help="also the peers with random weights")
+    parser.add_argument("--llama", nargs=2, metavar="GGUF", help="SmolVLM and its vision tower")
     options = parser.parse_args()
     found = [path for path in expand(options.pictures) if isinstance(path, str)]
     paths = found[:: max(1, len(found) // options.count)][: options.count]
@@ -42,6 +43,8 @@ def main():
     if best == torch.bfloat16:
         systems["SmolVLM-256M, transformers, bfloat16"] = SmolVlm(best)
     systems["SmolVLM-256M, vision tower in ONNX Runtime INT8"] = SmolVlmInt8(best, found[-2:])
+    if options.llama:
+        systems["SmolVLM-256M, llama.cpp"] = SmolVlmLlama(*options.llama)
     systems |= {name: make() for name, make in PEERS.items() if options.all}
     times = {name: [] for name in systems}
     for path in [paths[0], *paths]:  # the first round warms all up
