@@ -129,7 +129,7 @@ def vote(boxes: Tensor, scores: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]
     votes = torch.where(alike > _SAME_OBJECT_IOU, alike * scores[:, None], 0.0)
     shares = votes / votes.sum(-1, keepdim=True).clamp(min=1e-4)
     nearest = (alike * better).amax(-1)
-    decay = torch.where(nearest > _SURELY_SAME_IOU, 0.0, (-nearest.square() / _SOFTNESS).exp())
+    decay = torch.where(nearest > _SURELY_SAME_IOU, 0.0, (nearest.square() / -_SOFTNESS).exp())
     decay = decay * torch.where((iou * better).amax(-1) > _SECOND_LABEL_IOU, _SECOND_LABEL_DECAY, 1)
     return shares @ boxes, scores * decay
 
