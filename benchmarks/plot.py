@@ -14,13 +14,14 @@ def main():
     parser.add_argument("systems", nargs="+", type=lambda text: text.split(":"))
     options, figure = parser.parse_args(), Figure((8, 3), layout="constrained")
     for column, axes in enumerate(figure.subplots(1, len(MEASURES))):
-        for name, time, *scores in options.systems:
+        for number, (name, time, *scores) in enumerate(options.systems):
             point = float(time), float(scores[column])
             axes.scatter(*point)
-            side = {"xytext": (0, 6), "textcoords": "offset points", "ha": "center"}
-            axes.annotate(name, point, **side)
+            offset = (-6, -3) if number else (6, -3)  # the first lies close to the second
+            side = "right" if number else "left"
+            axes.annotate(name, point, offset, textcoords="offset points", ha=side)
         axes.set(xscale="log", xlabel="Milliseconds for a caption", title=MEASURES[column])
-        axes.margins(0.25)
+        axes.margins(0.3)
         axes.set_ylim(bottom=0)
         axes.xaxis.set_major_formatter(ScalarFormatter())
     figure.savefig(options.out, dpi=90)
