@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from itertools import accumulate
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from cwatr.runtime.decoding.filters.base import Hypothesis
@@ -114,28 +113,24 @@ class ResultBuilder:
     def _objects(
         self, perception: Tensors, size: tuple[int, int], floor: float
     ) -> list[DetectedObject]:
-        # Suppressed boxes score 0.
-        (kept,) = (perception["scores"] > floor).nonzero()
-        table = perception["attribute_scores"].take(kept, axis=0)
-        owners, columns = (table >= self._tuning.min_attribute_score).nonzero()
-        sure = zip(
-            owners.tolist(), (-table[owners, columns]).tolist(), columns.tolist(), strict=True
-        )
-        attributes: list[list[str]] = [[] for _ in range(len(kept))]
-        for owner, _, column in sorted(sure):
-            attributes[owner].append(self._vocabulary.attributes[column])
-        rows = zip(
-            perception["labels"].take(kept).tolist(),
-            perception["scores"].take(kept).tolist(),
-            (perception["boxes"].take(kept, axis=0) * np.array(size * 2, float)).round(2).tolist(),
-            attributes,
-            strict=True,
-        )
-        labels = self._vocabulary.labels
+        names = self._vocabulary.attributes
+        boxes = (perception["boxes"].astype(float) * (size * 2)).round(2)
+        # Suppressed boxes score 0, and one that lay outside the picture has no area.
+        kept = (perception["scores"] > floor) & (boxes[:, 2:] > boxes[:, :2]).all(axis=1)
         return [
-            DetectedObject(labels[label], round(score, 4), tuple(box), names[:_MAX_ATTRIBUTES])
-            for label, score, box, names in rows
-            if box[2] > box[0] and box[3] > box[1]  # one that lay outside the picture has no area
+            DetectedObject(
+                self._vocabulary.labels[label],
+                round(score, 4),
+                tuple(box),
+                [*_surest(attributes, names, self._tuning.min_attribute_score, _MAX_ATTRIBUTES)],
+            )
+            for label, score, box, attributes in zip(
+                perception["labels"][kept].tolist(),
+                perception["scores"][kept].tolist(),
+                boxes[kept].tolist(),
+                perception["attribute_scores"][kept],
+                strict=True,
+            )
         ]
 
 

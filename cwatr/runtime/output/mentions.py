@@ -65,8 +65,6 @@ class Grounding:
 
         for place in (*names, *vocabulary.given_places):
             name, label = vocabulary.lexicon[place], vocabulary.tags[place]
-            if name.text not in text and (not name.plural or name.plural not in text):
-                continue
             kind = vocabulary.label_classes[len(classes) + place]
             label = label if label in boxed or kind < 0 else classes[kind]
             for form in {name.text, name.plural} - {""} if label in boxed else ():

@@ -34,8 +34,9 @@ class Imagination:
         seen = torch.cat([scene[:, 0], scene[:, 1:].mean(1)], dim=1).float()
         trust = torch.tensor([min(len(x.captions), 5) for x in corpus.pictures])[:, None] ** 0.5
         known = profiles[:count]
-        gram = (trust * known).T @ known + _RIDGE * torch.eye(known.shape[1])
-        self._effects = torch.linalg.solve(gram, (trust * known).T @ seen)
+        weighted = (trust * known).T
+        gram = weighted @ known + _RIDGE * torch.eye(known.shape[1])
+        self._effects = torch.linalg.solve(gram, weighted @ seen)
         self._pictures, self._texts = profiles.half().split([count, len(corpus.texts)])
         self._fates, self._false = _fates(corpus, stored)
 
