@@ -174,6 +174,12 @@ def test_refining_sees_held_out_tags_and_mirrored_crops(checkpoint, data, tmp_pa
     np.testing.assert_equal(Checkpoint.read(tmp_path / "run").weights, new)
 
 
+def test_a_saved_stage_is_refused_when_a_newer_setting_differs(checkpoint, data, tmp_path):
+    shutil.copytree(checkpoint, tmp_path / "run")
+    with pytest.raises(ModelError, match="other data or settings"):
+        run(data, tmp_path / "run", config=CONFIG.changed({"detector": {"voting": True}}))
+
+
 def test_each_round_of_refining_keeps_half_of_its_change():
     model = Mock(decoder=torch.nn.Linear(2, 2))
     start = model.decoder.weight.detach().clone()

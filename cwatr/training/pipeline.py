@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -91,6 +91,12 @@ def _content(sample: Sample) -> str:
     return digest(repr((*parts, *sample.subjects)))
 
 
+def _described(sizes: Any) -> str:
+    """Fields newer than 0.2.0 count only where they are set, so that its runs still resume."""
+    newer = (x for x in fields(sizes) if not x.repr and getattr(sizes, x.name) != x.default)
+    return repr(sizes) + "".join(f" {x.name}={getattr(sizes, x.name)}" for x in newer)
+
+
 def _run_stages(
     prepared: Prepared,
     tuning: Distillation | None,
@@ -130,7 +136,7 @@ def _run_stages(
     boxes = partial(detection.task, augmented=detector.augmented, dropout=detector.dropout)
     tags = () if names.lexicon else names.tags
     heads = [
-        stage(name, module, partial(task, model, corpus), repr(sizes), labels)
+        stage(name, module, partial(task, model, corpus), _described(sizes), labels)
         for name, module, task, sizes, labels in (
             ("detector", model.detector, boxes, config.detector, names.classes),
             ("tagger", model.tagger, tagging.task, config.tagger, tags),
@@ -144,7 +150,7 @@ def _run_stages(
         return lambda: task(model, corpus, contexts())
 
     captions = partial(captioning.task, known_words=bool(tuning))
-    before: object = [heads, repr(config.decoder), repr(config.lstm), names.words]
+    before: object = [heads, repr(config.decoder), _described(config.lstm), names.words]
     tasks: dict[str, Callable[..., Task]] = {
         "pretraining": pretraining.task,
         "decoder": recurrent.task if config.lstm.members else captions,
