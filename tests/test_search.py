@@ -8,7 +8,9 @@ from hypothesis import strategies as st
 
 from cwatr import UsageError
 from cwatr.evaluation.language import dangles, repeats_phrase
+from cwatr.runtime.decoding.beams import Beams
 from cwatr.runtime.decoding.constraints import Constraints
+from cwatr.runtime.decoding.filters.base import Filter
 from cwatr.runtime.decoding.search import Rules, Search
 from cwatr.runtime.text.english import FUNCTION_WORDS
 from cwatr.runtime.text.lexicon import Name
@@ -53,6 +55,24 @@ def random_tables(seed):
     counts = np.random.default_rng(seed).random((4, len(WORDS), len(WORDS))) ** 4 + 1e-6
     counts[..., [i for i in range(len(SPECIAL_WORDS)) if i != END]] = 1e-30
     return counts
+
+
+@given(st.integers(0, 2**32))
+def test_asking_about_few_candidates_keeps_the_same_beams_as_asking_about_all(seed):
+    random = np.random.default_rng(seed)
+    scores, tokens = -random.exponential(size=12), [*range(10, 22)]
+    costs = dict(zip(tokens, random.choice([0, 0, 0.3, 2, np.inf], 12), strict=True))
+
+    class Priced(Filter):
+        def cost(self, said, token):
+            return costs[token]
+
+    beams = Beams(3, 1, [Priced()], None)
+    beams.open *= 3
+    beams.advance(scores.tolist(), tokens, np.argsort(-scores).tolist(), ends=True)
+    paid = sorted(zip(scores - [*costs.values()], tokens, strict=True), reverse=True)
+    best = [each for each in paid[:3] if each[0] > -np.inf]
+    assert [(total, said[-1]) for total, said, _ in beams.open] == best
 
 
 def test_beams_find_what_greedy_misses():

@@ -120,6 +120,4 @@ class Pipeline:
                 run.prefill()
                 bias = language.bias(perception, count, request.detail)
                 hypotheses = language.search(run, count, request.rules, bias)
-        rows = ({name: x[row] for name, x in perception.items()} for row in range(count))
-        parts = zip(rows, frames, hypotheses, strict=True)
-        return [language.builder(*each, request) for each in parts]
+        return language.builder(perception, frames, hypotheses, request)

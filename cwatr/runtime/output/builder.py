@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from itertools import accumulate
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from cwatr.runtime.decoding.filters.base import Hypothesis
@@ -31,60 +32,68 @@ class ResultBuilder:
         self._keyword_of |= {word: column for column, word in columns}
 
     def __call__(
-        self, perception: Tensors, frame: Frame, found: Sequence[Hypothesis], request: Request
-    ) -> Result:
-        """`perception` holds one picture's rows."""
+        self,
+        perception: Tensors,
+        frames: Sequence[Frame],
+        found: Sequence[Sequence[Hypothesis]],
+        request: Request,
+    ) -> list[Result]:
+        """The arrays are read for the whole batch at once, which is faster than row by row."""
         vocabulary, tuning = self._vocabulary, self._tuning
-        keywords = perception["keyword_scores"]
-        texts = [vocabulary.decode(each.tokens) for each in found]
-        names = self._names(perception)
         least = request.min_object_score if request.faint_score is None else request.faint_score
-        objects = self._objects(perception, frame.size, min(least, tuning.min_mention_score))
-        scores = (
-            self._confidence_in_names(*x, names, objects)
-            if names
-            else self._confidence(*x, keywords)
-            for x in zip(texts, found, strict=True)
+        each_objects = self._objects(perception, frames, min(least, tuning.min_mention_score))
+        each_names, each_tags = self._names(perception), self._tags(perception)
+        keywords = perception["keyword_scores"]
+        each_keywords = _surest(
+            keywords, vocabulary.keywords, tuning.min_keyword_score, _MAX_KEYWORDS
         )
-        falling = accumulate(scores, min)  # they keep the search's order
-        ranked = list(map(Caption, texts, falling))
-        captions = [caption for caption in ranked if caption.score >= request.min_score]
-        text = captions[0].text if captions else ""
-        sure = [each for each in objects if each.score > request.min_object_score]
-        shown = sum(each.score > least for each in objects)
-        return Result(
-            text,
-            ranked[0].score if ranked else 0.0,
-            self._tags(perception, sure),
-            objects[:shown],
-            frame.size,
-            frame.source,
-            _surest(keywords, vocabulary.keywords, tuning.min_keyword_score, _MAX_KEYWORDS),
-            self._grounding(text, objects, len(sure), names),
-            captions,
-            UNSURE if ranked and not captions else None,
-            perception["embedding"].tolist() if request.embeddings else None,
-        )
+        results = []
+        for row, (frame, hypotheses) in enumerate(zip(frames, found, strict=True)):
+            objects, names, tags = each_objects[row], each_names[row], each_tags[row]
+            texts = [vocabulary.decode(each.tokens) for each in hypotheses]
+            scores = (
+                self._confidence_in_names(*x, names, objects)
+                if names
+                else self._confidence(*x, keywords[row])
+                for x in zip(texts, hypotheses, strict=True)
+            )
+            falling = accumulate(scores, min)  # they keep the search's order
+            ranked = list(map(Caption, texts, falling))
+            captions = [caption for caption in ranked if caption.score >= request.min_score]
+            text = captions[0].text if captions else ""
+            sure = [each.label for each in objects if each.score > request.min_object_score]
+            # The picture's embedding is mostly of its subject, so the boxes add the lesser things.
+            tags = [*dict.fromkeys(tags + sure)][:_MAX_TAGS] if vocabulary.lexicon else tags
+            result = Result(
+                text,
+                ranked[0].score if ranked else 0.0,
+                tags,
+                [each for each in objects if each.score > least],
+                frame.size,
+                frame.source,
+                each_keywords[row],
+                self._grounding(text, objects, len(sure), names),
+                captions,
+                UNSURE if ranked and not captions else None,
+                perception["embedding"][row].tolist() if request.embeddings else None,
+            )
+            results.append(result)
+        return results
 
-    def _names(self, perception: Tensors) -> dict[int, float]:
-        """The places in the lexicon of the picture's best names, with their scores."""
+    def _names(self, perception: Tensors) -> list[dict[int, float]]:
+        """The places in the lexicon of each picture's best names, with their scores."""
+        scores = perception["tag_scores"]
         if not self._vocabulary.lexicon:
-            return {}
-        kept = perception["tag_scores"] > 0
-        names, scores = (perception[key][kept].tolist() for key in ("names", "tag_scores"))
-        return dict(zip(names, scores, strict=True))
+            return [{} for _ in scores]
+        rows = map(zip, perception["names"].tolist(), scores.tolist())
+        return [{name: score for name, score in row if score > 0} for row in rows]
 
-    def _tags(self, perception: Tensors, objects: Sequence[DetectedObject]) -> list[str]:
-        tags, scores, floor = (
-            self._vocabulary.tags,
-            perception["tag_scores"],
-            self._tuning.min_tag_score,
-        )
+    def _tags(self, perception: Tensors) -> list[list[str]]:
+        tags, floor = self._vocabulary.tags, self._tuning.min_tag_score
         if not self._vocabulary.lexicon:
-            return [*_surest(scores, tags, floor, _MAX_TAGS)]
-        # The picture's embedding is mostly of its subject, so the boxes add the lesser things.
-        sure = [tags[name] for name in perception["names"][scores >= floor].tolist()]
-        return [*dict.fromkeys([*sure, *(each.label for each in objects)])][:_MAX_TAGS]
+            return [[*x] for x in _surest(perception["tag_scores"], tags, floor, _MAX_TAGS)]
+        sure = np.where(perception["tag_scores"] >= floor, perception["names"], -1)
+        return [[tags[name] for name in row if name >= 0] for row in sure.tolist()]
 
     def _confidence(self, text: str, hypothesis: Hypothesis, keywords: NDArray[Any]) -> float:
         """How sure the decoder is, times how far the keywords bear its words out."""
@@ -102,41 +111,55 @@ class ResultBuilder:
     ) -> float:
         """The surest tag or box that it names counts most: a wrong name is said as fluently."""
         lexicon, places = self._vocabulary.lexicon, self._vocabulary.name_places
-        boxed = (x for x in objects if x.score > self._tuning.min_mention_score)
-        evidence = [
-            *names.items(),
-            *((places[x.label], _BOX_SUPPORT * x.score) for x in boxed if x.label in places),
-        ]
-        support = max((x for place, x in evidence if lexicon[place].is_in(text)), default=0)
-        return round(math.exp(hypothesis.log_prob / 2) * min(max(support, _LEAST_SUPPORT), 1), 4)
+        floor = self._tuning.min_mention_score
+        boxed = [(places.get(x.label), _BOX_SUPPORT * x.score) for x in objects if x.score > floor]
+        support = _LEAST_SUPPORT
+        for place, score in (*names.items(), *boxed):
+            if score > support and place is not None and lexicon[place].is_in(text):
+                support = score
+        return round(math.exp(hypothesis.log_prob / 2) * min(support, 1), 4)
 
     def _objects(
-        self, perception: Tensors, size: tuple[int, int], floor: float
-    ) -> list[DetectedObject]:
-        names = self._vocabulary.attributes
-        boxes = (perception["boxes"].astype(float) * (size * 2)).round(2)
+        self, perception: Tensors, frames: Sequence[Frame], floor: float
+    ) -> list[list[DetectedObject]]:
+        vocabulary, sizes = self._vocabulary, np.array([frame.size * 2 for frame in frames], float)
+        boxes = (perception["boxes"] * sizes[:, None]).round(2)
         # Suppressed boxes score 0, and one that lay outside the picture has no area.
-        kept = (perception["scores"] > floor) & (boxes[:, 2:] > boxes[:, :2]).all(axis=1)
-        return [
-            DetectedObject(
-                self._vocabulary.labels[label],
-                round(score, 4),
-                tuple(box),
-                [*_surest(attributes, names, self._tuning.min_attribute_score, _MAX_ATTRIBUTES)],
-            )
-            for label, score, box, attributes in zip(
-                perception["labels"][kept].tolist(),
-                perception["scores"][kept].tolist(),
-                boxes[kept].tolist(),
-                perception["attribute_scores"][kept],
-                strict=True,
-            )
-        ]
+        has_area = (boxes[..., 2] > boxes[..., 0]) & (boxes[..., 3] > boxes[..., 1])
+        kept = ((perception["scores"] > floor) & has_area).nonzero()
+        attributes = _surest(
+            perception["attribute_scores"][kept],
+            vocabulary.attributes,
+            self._tuning.min_attribute_score,
+            _MAX_ATTRIBUTES,
+        )
+        found = map(
+            DetectedObject,
+            map(vocabulary.labels.__getitem__, perception["labels"][kept].tolist()),
+            _rounded(perception["scores"][kept]),
+            map(tuple, boxes[kept].tolist()),
+            map(list, attributes),
+        )
+        objects: list[list[DetectedObject]] = [[] for _ in frames]
+        for row, each in zip(kept[0].tolist(), found, strict=True):
+            objects[row].append(each)
+        return objects
 
 
 def _surest(
     scores: NDArray[Any], names: Sequence[str], floor: float, most: int
-) -> dict[str, float]:
-    (sure,) = (scores >= floor).nonzero()
-    ranked = sorted(zip(sure.tolist(), scores[sure].tolist(), strict=True), key=lambda x: -x[1])
-    return {names[index]: round(score, 4) for index, score in ranked[:most]}
+) -> list[dict[str, float]]:
+    """For each row of `scores` [rows, names], with the surest first."""
+    sure = np.flatnonzero(scores >= floor)
+    sure = sure[(-scores.take(sure)).argsort(kind="stable")]
+    rows: list[dict[str, float]] = [{} for _ in range(len(scores))]
+    for index, score in zip(sure.tolist(), _rounded(scores.take(sure)), strict=True):
+        row, column = divmod(index, len(names))
+        if len(rows[row]) < most:
+            rows[row][names[column]] = score
+    return rows
+
+
+def _rounded(scores: NDArray[Any]) -> list[float]:
+    rounded: list[float] = scores.astype(float).round(4).tolist()
+    return rounded

@@ -65,7 +65,9 @@ class Grounding:
 
         for place in (*names, *vocabulary.given_places):
             name, label = vocabulary.lexicon[place], vocabulary.tags[place]
-            kind = vocabulary.label_classes[len(classes) + place]
+            if name.text not in text and name.plural not in text:
+                continue
+            kind = vocabulary.label_classes.item(len(classes) + place)
             label = label if label in boxed or kind < 0 else classes[kind]
             for form in {name.text, name.plural} - {""} if label in boxed else ():
                 before, said, _ = text.partition(f" {form} ")

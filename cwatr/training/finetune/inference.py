@@ -38,10 +38,8 @@ def infer(
         pixels = cache.pixels(batch)
         run, count = _Run(model, cache.features(batch), pixels), len(batch)
         found = search(run, count, _REQUEST.rules, bias(run.perception, count, _REQUEST.detail))
-        for row, picture in enumerate(pixels.cpu().numpy()):
-            perception = {name: x[row] for name, x in run.perception.items()}
-            frame = Frame(picture, (len(picture), len(picture)), None)
-            results.append(build(perception, frame, found[row], _REQUEST))
+        frames = [Frame(x, (len(x), len(x)), None) for x in pixels.cpu().numpy()]
+        results += build(run.perception, frames, found, _REQUEST)
     return results
 
 

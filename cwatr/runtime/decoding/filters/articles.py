@@ -5,7 +5,7 @@ finished caption, since refusing the word would waste the bonus.
 """
 
 from cwatr.runtime.decoding.constraints import Constraints
-from cwatr.runtime.decoding.filters.base import FAULT, Filter, Hypothesis, Scores, Tokens, indices
+from cwatr.runtime.decoding.filters.base import FAULT, Filter, Hypothesis, Said
 from cwatr.runtime.text.english import article, attribute_of
 from cwatr.runtime.text.repetition import follows_noun
 from cwatr.runtime.text.vocabulary import Vocabulary
@@ -17,13 +17,12 @@ class Articles(Filter):
         self._a, self._an = vocabulary.find(["a"]), vocabulary.find(["an"])
         # Mending could break a required or banned phrase that has an article.
         self._may_mend = not (constraints and constraints.words & {"a", "an"})
+        self._unmendable = [] if self._may_mend else self._a
 
-    def apply(self, history: Tokens, tokens: Tokens, scores: Scores) -> None:
-        if not self._may_mend and self._a:
-            for beam in indices(history[..., -1] == self._a[0]):
-                scores[beam] -= [FAULT * self._takes_an(token) for token in tokens[beam].tolist()]
+    def cost(self, said: Said, token: int) -> float:
+        return FAULT if said[-1] in self._unmendable and self._takes_an(token) else 0.0
 
-    def finish(self, picture: int, hypothesis: Hypothesis) -> Hypothesis:
+    def finish(self, hypothesis: Hypothesis) -> Hypothesis:
         tokens, articles = list(hypothesis.tokens), self._a + self._an
         for index in reversed([i for i, token in enumerate(tokens[:-1]) if token in articles]):
             without = tokens[:index] + tokens[index + 1 :]

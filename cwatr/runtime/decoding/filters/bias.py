@@ -3,34 +3,36 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from cwatr.runtime.decoding.filters.base import Filter, Hypothesis, Scores, Tokens, occurs
-from cwatr.runtime.text.vocabulary import Vocabulary
+from cwatr.runtime.decoding.filters.base import Filter, Hypothesis, Said
+from cwatr.runtime.text.vocabulary import START, Vocabulary
 
 
-def bonus_groups(vocabulary: Vocabulary) -> Tokens:
-    """[words]: tokens with equal numbers share one bonus, as a name and its plural do."""
-    singulars = {name.plural: name.text for name in vocabulary.lexicon if name.plural}
-    groups = np.arange(len(vocabulary.words))
-    groups[vocabulary.find(singulars)] = vocabulary.find(singulars.values())
-    return groups
+def singulars_of(vocabulary: Vocabulary) -> dict[str, str]:
+    """From each plural of a name to its singular, with which it shares one bonus."""
+    return {name.plural: name.text for name in vocabulary.lexicon if name.plural}
 
 
 class Bias(Filter):
-    def __init__(self, bias: NDArray[np.float32], groups: Tokens, has_names: bool) -> None:
-        """The step graph has already added `bias` [pictures, words]."""
-        self._bias, self._offsets = bias, np.arange(len(bias))[:, None, None] * bias.shape[1]
+    def __init__(
+        self, bias: NDArray[np.float32], vocabulary: Vocabulary, singulars: dict[str, str]
+    ) -> None:
+        """The step graph has already added this picture's `bias` [words]."""
+        self._bias, self._words, self._singular = bias.item, vocabulary.words, singulars.get
         # A name would drop its article to get a large bonus at once, so a first word gets none.
-        self._groups, self._unpaid = groups, int(has_names)
+        self._unpaid = int(bool(vocabulary.lexicon))
 
-    def apply(self, history: Tokens, tokens: Tokens, scores: Scores) -> None:
-        again = occurs(self._groups.take(tokens), self._groups.take(history))
-        again |= history.shape[2] == self._unpaid
-        scores -= again * np.maximum(self._bias.take(self._offsets + tokens), 0)
+    def cost(self, said: Said, token: int) -> float:
+        if (bonus := self._bias(token)) <= 0:
+            return 0.0
+        word, earlier = self._words[token], [self._words[each] for each in said]
+        again = self._singular(word, word) in map(self._singular, earlier, earlier)
+        return bonus if again or len(said) == self._unpaid else 0.0
 
-    def finish(self, picture: int, hypothesis: Hypothesis) -> Hypothesis:
+    def finish(self, hypothesis: Hypothesis) -> Hypothesis:
         tokens = hypothesis.tokens
-        groups, biases = (x.take(tokens).tolist() for x in (self._groups, self._bias[picture]))
-        bonuses = dict(zip(groups[::-1], biases[::-1], strict=True))  # the first of each group
-        bonuses |= dict.fromkeys(groups[: self._unpaid], 0)
-        total = sum(x for x in bonuses.values() if x > 0) + sum(x for x in biases if x < 0)
-        return Hypothesis(tokens, min(0.0, hypothesis.log_prob - total / (len(tokens) + 1)))
+        paid = (
+            bias - self.cost((START, *tokens[:place]), tokens[place])
+            for place, bias in enumerate(map(self._bias, tokens))
+            if bias
+        )
+        return Hypothesis(tokens, min(0.0, hypothesis.log_prob - sum(paid) / (len(tokens) + 1)))

@@ -1,20 +1,18 @@
 """The limit on words, where a token may be several words or part of one."""
 
-import numpy as np
-from numpy.typing import NDArray
+from collections.abc import Sequence
+from math import inf
 
-from cwatr.runtime.decoding.filters.base import Filter, Scores, Tokens
+from cwatr.runtime.decoding.filters.base import Filter, Said
 
 
 class Length(Filter):
-    def __init__(self, word_counts: NDArray[np.int64], max_words: int) -> None:
-        self._word_counts, self._max_words = word_counts, max_words
+    def __init__(self, word_counts: Sequence[int], max_words: int) -> None:
+        self._word_count, self._max_words = word_counts.__getitem__, max_words
 
-    def apply(self, history: Tokens, tokens: Tokens, scores: Scores) -> None:
-        scores[self.room(history, tokens) < 0] = -np.inf
+    def cost(self, said: Said, token: int) -> float:
+        return inf if self.room(said, token) < 0 else 0.0
 
-    def room(self, history: Tokens, tokens: Tokens) -> NDArray[np.int64]:
-        """The words that may still follow each candidate."""
-        said = np.add.reduce(self._word_counts.take(history), axis=-1, keepdims=True)
-        room: NDArray[np.int64] = self._max_words - said - self._word_counts.take(tokens)
-        return room
+    def room(self, said: Said, token: int) -> int:
+        """The words that may still follow."""
+        return self._max_words - sum(map(self._word_count, said)) - self._word_count(token)

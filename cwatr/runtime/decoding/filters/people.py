@@ -4,40 +4,33 @@ The step graph hides what one word decides, as in "a black man". Here are the ca
 more: "a brown baby bear" may be said, and "a brown baby sleeping" not.
 """
 
-import numpy as np
-from numpy.typing import NDArray
-
 from cwatr.runtime.decoding.constraints import Constraints
-from cwatr.runtime.decoding.filters.base import FAULT, Filter, Hypothesis, Scores, Tokens, indices
+from cwatr.runtime.decoding.filters.base import FAULT, Filter, Hypothesis, Said
 from cwatr.runtime.text.english import ORIGIN_WORDS, is_colour
 from cwatr.runtime.text.people import NOT_A_PERSON_BEFORE, labels_person, names_person
 from cwatr.runtime.text.vocabulary import Vocabulary
 
 
-def doubtful_words(vocabulary: Vocabulary) -> NDArray[np.bool_]:
-    """[words]: those that the step graph cannot judge alone."""
-    table = np.zeros(len(vocabulary.words), bool)
-    table[vocabulary.find([*NOT_A_PERSON_BEFORE, *ORIGIN_WORDS])] = True
-    return table
+def doubtful_words(vocabulary: Vocabulary) -> set[int]:
+    """The tokens that the step graph cannot judge alone."""
+    return {*vocabulary.find([*NOT_A_PERSON_BEFORE, *ORIGIN_WORDS])}
 
 
 class People(Filter):
     def __init__(
-        self, vocabulary: Vocabulary, doubtful: NDArray[np.bool_], constraints: Constraints | None
+        self, vocabulary: Vocabulary, doubtful: set[int], constraints: Constraints | None
     ) -> None:
         self._vocabulary, self._doubtful, self._constraints = vocabulary, doubtful, constraints
 
-    def apply(self, history: Tokens, tokens: Tokens, scores: Scores) -> None:
-        words = self._vocabulary.words
-        for beam in indices(self._doubtful.take(history[..., -1])):
-            before, last = (words[token] for token in history[beam][-2:])
-            if is_colour(before.rpartition(" ")[2]):
-                following = ([last, *words[token].split()] for token in tokens[beam].tolist())
-                scores[beam] -= [FAULT * names_person(each) for each in following]
+    def cost(self, said: Said, token: int) -> float:
+        if said[-1] not in self._doubtful:
+            return 0.0
+        before, last, word = (self._vocabulary.words[each] for each in (*said[-2:], token))
+        return FAULT * (is_colour(before.split()[-1]) and names_person([last, *word.split()]))
 
-    def finish(self, picture: int, hypothesis: Hypothesis) -> Hypothesis | None:
+    def finish(self, hypothesis: Hypothesis) -> Hypothesis | None:
         """A beam that had nothing else to say loses the word."""
-        if not np.count_nonzero(self._doubtful.take(hypothesis.tokens)):
+        if self._doubtful.isdisjoint(hypothesis.tokens):
             return hypothesis
         vocabulary = self._vocabulary
         kept: list[int] = []  # built backwards, like `following`

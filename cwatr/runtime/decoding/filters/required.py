@@ -4,50 +4,54 @@ Beams are shared among the levels of progress, so that a required word waits for
 fits, yet is never crowded out.
 """
 
-import numpy as np
+from math import inf
+from operator import eq
 
 from cwatr.runtime.decoding.constraints import Constraints
-from cwatr.runtime.decoding.filters.base import Filter, Scores, Tokens
+from cwatr.runtime.decoding.filters.base import Filter, Said
 from cwatr.runtime.decoding.filters.length import Length
+from cwatr.runtime.text.vocabulary import JOINED, START
+
+_Progress = tuple[int, ...]  # the words just said of each phrase
 
 
 class Required(Filter):
-    def __init__(self, constraints: Constraints, length: Length, shape: tuple[int, int]) -> None:
+    """For the length of one search."""
+
+    def __init__(self, constraints: Constraints, length: Length) -> None:
         self._constraints, self._length = constraints, length
-        self._phrases = np.arange(len(constraints.required))
-        self._lengths = np.array([len(phrase) for phrase in constraints.required])
-        self._progress = np.zeros((*shape, len(self._phrases)), np.int64)  # words said of each
-        self._just_finished = np.zeros(shape, bool)
+        self._lengths = [len(phrase) for phrase in constraints.required]
+        self._known: dict[Said, _Progress] = {(START,): (0,) * len(self._lengths)}
 
-    def forced(self) -> Tokens:
-        """Each beam's next required token: of a phrase that it has begun, if any. Then END."""
-        urgency = (self._progress < self._lengths) * (1 + self._progress)
-        phrase = urgency.argmax(-1)
-        progress = np.take_along_axis(self._progress, phrase[..., None], -1)[..., 0]
-        tokens: Tokens = self._constraints.next_token[phrase, progress]
-        return tokens
+    def forced(self, said: Said) -> int:
+        """The next required token: of a phrase that the beam has begun, if any. Then END."""
+        progress = self._progress(said)
+        urgency = [(x < whole) * (1 + x) for x, whole in zip(progress, self._lengths, strict=True)]
+        phrase = urgency.index(max(urgency))
+        return self._constraints.next_token.item(phrase, progress[phrase])
 
-    def apply(self, history: Tokens, tokens: Tokens, scores: Scores) -> None:
-        tables, before = self._constraints, self._progress[:, :, None]
-        self._after = tables.progress[self._phrases, before, tables.column[tokens][..., None]]
-        self._finishing = ((self._after == self._lengths) & (before < self._lengths)).any(-1)
-        words_needed = tables.words_needed[self._phrases, self._after].sum(-1)
-        scores[words_needed > self._length.room(history, tokens)] = -np.inf
-        scores[..., :-1][tokens[..., :-1] == tokens[..., -1:]] = -np.inf  # offered twice
-        if tables.vocabulary.has_pieces:  # a required "cat" must not become "cat" + "##er"
-            joined = tables.vocabulary.word_counts[tokens] == 0
-            scores[..., :-1][(self._just_finished[..., None] & joined)[..., :-1]] = -np.inf
+    def level(self, said: Said, token: int) -> int:
+        return sum(self._after(said, token))
 
-    def rank(self, scores: Scores) -> Tokens:
-        """Order `scores` [pictures, beams * candidates] so that the levels take turns."""
-        pictures = np.arange(len(scores))[:, None]
-        order = np.argsort(-scores, axis=1, kind="stable")
-        level = self._after.sum(-1).reshape(scores.shape)[pictures, order]
-        within_level = np.tril(level[:, :, None] == level[:, None], -1).sum(-1)
-        turns = np.lexsort((-level, within_level, np.isinf(scores[pictures, order])))
-        ranked: Tokens = order[pictures, turns]
-        return ranked
+    def cost(self, said: Said, token: int) -> float:
+        tables = self._constraints
+        needed = sum(map(tables.words_needed.item, enumerate(self._after(said, token))))
+        if needed > self._length.room(said, token):
+            return inf
+        # A required "cat" must not become "cat" + "##er".
+        is_joined = tables.vocabulary.words[token].startswith(JOINED)
+        if is_joined and len(said) > 1 and token != self.forced(said):
+            return inf if self._finished(said) > self._finished(said[:-1]) else 0.0
+        return 0.0
 
-    def advance(self, kept: Tokens) -> None:
-        self._progress = self._after.reshape(-1, len(self._phrases))[kept]
-        self._just_finished = self._finishing.take(kept)
+    def _finished(self, said: Said) -> int:
+        return sum(map(eq, self._progress(said), self._lengths))
+
+    def _progress(self, said: Said) -> _Progress:
+        if said not in self._known:
+            self._known[said] = self._after(said[:-1], said[-1])
+        return self._known[said]
+
+    def _after(self, said: Said, token: int) -> _Progress:
+        table, column = self._constraints.progress.item, self._constraints.column.item(token)
+        return tuple([table(row, x, column) for row, x in enumerate(self._progress(said))])
