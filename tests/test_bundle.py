@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -166,6 +167,7 @@ def edited(**changes):
     ("name", "change", "message"),
     [
         ("step.int8-cpu.onnx", lambda data: data[:-9], "damaged.*cwatr export"),
+        ("step.int8-cpu.weights", lambda data: data[::-1], "damaged.*cwatr export"),
         ("bundle.json", lambda data: data[:99], "damaged.*cwatr export"),
         ("bundle.json", lambda data: b"[1]", "damaged.*cwatr export"),
         ("bundle.json", edited(max_tokens=5), "damaged.*cwatr export"),
@@ -183,6 +185,25 @@ def test_a_mixed_bundle_is_refused(bundle_copy):
     rewrite(bundle_copy / "detector.int8-cpu.onnx", runnable)
     with pytest.raises(ModelError, match="belongs to another model"):
         Captioner.load(bundle_copy, device="cpu")
+
+
+def test_a_loaded_model_does_not_depend_on_its_files(bundle, photos, tmp_path):
+    folder = shutil.copytree(
+        bundle.folder, tmp_path / "own", ignore=shutil.ignore_patterns("*.fp*")
+    )
+    captioner, picture = Captioner.load(folder, device="cpu"), photos["cat"]
+    before = captioner.caption(picture)
+    for file in folder.glob("*.weights"):
+        with file.open("r+b") as opened:  # in place, as `cp` writes over an earlier bundle
+            opened.write(bytes(file.stat().st_size))
+    assert captioner.caption(picture) == before
+
+
+@pytest.mark.parametrize("link", [os.link, os.symlink])
+def test_a_bundle_of_links_captions_alike(bundle, photos, tmp_path, link):
+    linked = shutil.copytree(bundle.folder, tmp_path / "linked", copy_function=link)
+    first, second = (Captioner.load(x, device="cpu") for x in (bundle.folder, linked))
+    assert first.caption(photos["cat"]) == second.caption(photos["cat"])
 
 
 def test_a_checkpoint_is_no_bundle():
@@ -216,6 +237,6 @@ def test_a_graph_in_pieces_is_protobufs_own_file(size):
 
 
 def test_the_cpu_backbone_is_fully_fused(bundle):
-    model = onnx.load(bundle.graphs("int8-cpu")["backbone"])
+    model = onnx.load(bundle.graphs("int8-cpu")["backbone"], load_external_data=False)
     operators = Counter(node.op_type for node in model.graph.node)
     assert (operators["QAttention"], operators["Gelu"], operators["MatMul"]) == (12, 12, 0)

@@ -100,7 +100,7 @@ def test_parity_check_notices_an_int8_layer_with_a_wrong_scale(
 ):
     monkeypatch.setattr(parity, "TOLERANCES", {"int8-cpu": parity.TOLERANCES["int8-cpu"]})
     file = bundle_copy / graph_file(graph, "int8-cpu")
-    broken = onnx.load(file)
+    broken = onnx.load(file, load_external_data=False)
     scale = next(x for x in broken.graph.initializer if x.name.endswith(":scale"))
     scale.raw_data = (onnx.numpy_helper.to_array(scale) * 2).tobytes()  # as for 8 bits, not 7
     file.unlink()

@@ -25,7 +25,7 @@ from cwatr.runtime.engines.traces import Call, record
 from cwatr.runtime.errors import CwatrError, DataError, PictureError
 from cwatr.runtime.pictures.folders import expand
 from cwatr.runtime.pictures.reading import Picture, read_frame
-from cwatr.runtime.store.bundle import BUNDLE, VARIANTS, Bundle, graph_file
+from cwatr.runtime.store.bundle import BUNDLE, VARIANTS, Bundle, graph_file, weights_file
 from cwatr.runtime.store.staging import write_folder
 
 _SENSITIVITY_PICTURES = 3
@@ -73,7 +73,9 @@ def calibrate(
 
     def contents() -> Iterator[tuple[str, bytes]]:
         for variant in VARIANTS:
-            yield from ((file.name, file.read_bytes()) for file in bundle.graphs(variant).values())
+            for graph, file in bundle.graphs(variant).items():
+                both = file, file.with_name(weights_file(graph, variant))
+                yield from ((each.name, each.read_bytes()) for each in both if each.exists())
         yield from new_files.items()
 
     def check(staged: Path) -> None:

@@ -8,9 +8,17 @@ import onnx
 
 from cwatr.runtime.build.fp16 import to_fp16
 from cwatr.runtime.build.graphs import WEIGHT_PREFIX, fill, serialized
-from cwatr.runtime.build.int8 import to_dynamic_int8
+from cwatr.runtime.build.int8 import move_matrices, to_dynamic_int8
 from cwatr.runtime.names.given import GivenNames
-from cwatr.runtime.store.bundle import BUNDLE, VARIANTS, Bundle, describe, graph_file, variant_of
+from cwatr.runtime.store.bundle import (
+    BUNDLE,
+    VARIANTS,
+    Bundle,
+    describe,
+    graph_file,
+    variant_of,
+    weights_file,
+)
 from cwatr.runtime.store.checkpoint import Checkpoint
 from cwatr.runtime.store.staging import write_folder
 
@@ -47,10 +55,11 @@ def graph_files(
     del weights  # a copy of the backbone less, while the variants are derived
     for name, graph in graphs.items():
         for variant in variants:
-            yield (
-                graph_file(name, variant),
-                serialized(_FROM_FP32[variant_of(name, variant)](graph)),
-            )
+            derived = _FROM_FP32[variant_of(name, variant)](graph)
+            if variant == "int8-cpu":
+                beside = weights_file(name, variant)
+                yield beside, move_matrices(derived, beside)
+            yield graph_file(name, variant), serialized(derived)
 
 
 def shapes_of(templates: Templates) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import onnx
 from onnx import NodeProto, helper
+from onnx.external_data_helper import set_external_data
 
 from cwatr.runtime.build.graphs import LARGE_WEIGHT, constants_of, is_large_linear, rebuild
 
@@ -46,6 +47,20 @@ def to_dynamic_int8(model: onnx.ModelProto) -> onnx.ModelProto:
     for rule in (_linear, _table, _gelu, _attention):
         graph.rewrite(rule)
     return rebuild(model, graph.nodes, graph.constants, [helper.make_opsetid(_CONTRIB, 1)])
+
+
+def move_matrices(model: onnx.ModelProto, file: str) -> list[bytes]:
+    """Take the INT8 matrices out of the graph, and give the content of their `file`.
+
+    ONNX Runtime repacks them from there. Inside the graph they would be held a second time.
+    """
+    pieces, offset = [], 0
+    for tensor in (x for x in model.graph.initializer if x.data_type == onnx.TensorProto.INT8):
+        pieces.append(tensor.raw_data)
+        set_external_data(tensor, file, offset, len(pieces[-1]))
+        tensor.ClearField("raw_data")
+        offset += len(pieces[-1])
+    return pieces
 
 
 def _fused(operator: str, inputs: Sequence[str], last: NodeProto, **attributes: Any) -> NodeProto:

@@ -4,6 +4,7 @@ import ctypes
 import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
@@ -90,11 +91,13 @@ class CpuBackend:
         self._files, self._threads = graphs, threads
         self._single_threaded: CpuBackend | None = None
         self._loading = threading.Lock()
-        # A step is over before a second thread would wake.
-        self.graphs = {
-            name: CpuGraph(graph, 1 if name == "step" else threads, opener)
-            for name, graph in graphs.items()
-        }
+
+        def load(name: str) -> CpuGraph:
+            # A step is over before a second thread would wake.
+            return CpuGraph(graphs[name], 1 if name == "step" else threads, opener)
+
+        with ThreadPoolExecutor(threads) as pool:
+            self.graphs = dict(zip(graphs, pool.map(load, graphs), strict=True))
 
     def run(
         self,

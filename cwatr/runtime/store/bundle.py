@@ -1,14 +1,16 @@
 """A bundle: a manifest and the ONNX graphs of one model, in several precisions."""
 
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from cwatr.runtime.decoding.search import DEFAULT_BEAMS
+from cwatr.runtime.engines.cores import default_threads
 from cwatr.runtime.errors import ModelError
 from cwatr.runtime.store.checkpoint import WEIGHTS
 from cwatr.runtime.store.files import Format, digest
@@ -32,6 +34,23 @@ def variant_of(graph: str, variant: str) -> str:
 
 def graph_file(graph: str, variant: str) -> str:
     return f"{graph}.{variant_of(graph, variant)}.onnx"
+
+
+def weights_file(graph: str, variant: str) -> str:
+    """Of a graph that keeps its large matrices beside it."""
+    return f"{graph}.{variant}.weights"
+
+
+def checked_graphs(
+    format_: Format, folder: Path, manifest: Mapping[str, Any], variant: str
+) -> dict[str, Path]:
+    """Each graph's file, checked: parts of two models would run and caption nonsense."""
+    files = {graph: graph_file(graph, variant) for graph in GRAPHS}
+    beside = (weights_file(graph, variant) for graph in GRAPHS)
+    names = [*(name for name in beside if name in manifest["files"]), *files.values()]
+    with ThreadPoolExecutor(default_threads()) as pool:
+        list(pool.map(partial(format_.checked, folder, manifest), names))
+    return {graph: folder / name for graph, name in files.items()}
 
 
 def describe(checkpoint: Mapping[str, Any], shapes: Mapping[str, Any]) -> dict[str, Any]:
@@ -89,11 +108,9 @@ class Bundle:
         return tuple(dict.fromkeys(name.split(".")[1] for name in self.manifest["files"]))
 
     def graphs(self, variant: str) -> dict[str, Path]:
-        """Each graph's file, checked: parts of two models would run and caption nonsense."""
-        files = {graph: graph_file(graph, variant) for graph in GRAPHS}
-        if not self.manifest["files"].keys() >= set(files.values()):
+        if not self.manifest["files"].keys() >= {graph_file(graph, variant) for graph in GRAPHS}:
             raise ModelError(f"{self.folder} has no {variant} graphs: {BUNDLE.remedy}")
-        return {g: BUNDLE.checked(self.folder, self.manifest, name) for g, name in files.items()}
+        return checked_graphs(BUNDLE, self.folder, self.manifest, variant)
 
     def sizes(self, batch: int, beams: int) -> dict[str, int]:
         """The graphs' named dimensions."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cwatr.runtime.errors import ModelError
-from cwatr.runtime.store.bundle import GRAPHS, VARIANTS, Bundle, describe, graph_file
+from cwatr.runtime.store.bundle import GRAPHS, VARIANTS, Bundle, checked_graphs, describe
 from cwatr.runtime.store.cache import cache_folder
 from cwatr.runtime.store.checkpoint import FORMAT
 from cwatr.runtime.store.files import Format, sha256
@@ -100,5 +100,4 @@ class CachedBundle(Bundle):
 def prepared_graphs(cache: Path, variant: str) -> dict[str, Path]:
     """Raises ModelError if they are absent or damaged."""
     folder = cache / variant
-    manifest = PREPARED.read(folder)
-    return {g: PREPARED.checked(folder, manifest, graph_file(g, variant)) for g in GRAPHS}
+    return checked_graphs(PREPARED, folder, PREPARED.read(folder), variant)
