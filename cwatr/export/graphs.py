@@ -1,5 +1,6 @@
 """The five graphs of a bundle: what each computes, and the names that wire them together."""
 
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -8,8 +9,10 @@ import torch
 from torch import Tensor
 
 from cwatr.export.templates import trace
+from cwatr.models import forking
 from cwatr.models.model import Model
 from cwatr.runtime.engines.backend import GIVEN, NEXT, STEP_OUTPUTS
+from cwatr.runtime.engines.cores import usable_cores
 from cwatr.runtime.text.vocabulary import END, START
 
 _BEAMS = 3  # of the example; a size of 1 would be traced as a constant
@@ -71,16 +74,27 @@ def trace_all(
 ) -> dict[str, onnx.ModelProto]:
     """Each graph's template. Those that are `ready` are not traced again."""
     side = model.config.backbone.side
-    templates = dict(ready)
-    graphs = walk(model, torch.zeros(2, side, side, 3, dtype=torch.uint8))
-    for graph in (graph for graph in graphs if graph.name not in ready):
-        axes = {name: _axes(name, model) for name in (*graph.inputs, *graph.outputs)}
-        templates[graph.name] = trace(model, graph.call, graph.inputs, list(graph.outputs), axes)
-        if graph.name == "prefill":  # a GPU backend sizes its cache from this
-            slots = graph.outputs["state_0"].shape[2] - _BEAMS * model.config.decoder.max_tokens
-            slots = slots if "slots" in axes["state_0"].values() else 0
-            templates[graph.name].metadata_props.add(key="context_tokens", value=str(slots))
-    return templates
+    example = torch.zeros(2, side, side, 3, dtype=torch.uint8)
+    graphs = {graph.name: graph for graph in walk(model, example) if graph.name not in ready}
+
+    def template(name: str) -> onnx.ModelProto:
+        return _template(model, graphs[name])
+
+    # A fork is unsafe on other systems, and the tracer may start CUDA, which a fork can break.
+    if sys.platform != "linux" or torch.cuda.is_available():
+        return {**ready, **{name: template(name) for name in graphs}}
+    with forking.pool_for(template, min(usable_cores(), len(graphs))) as pool:
+        return {**ready, **dict(zip(graphs, pool.map(forking.call, graphs), strict=True))}
+
+
+def _template(model: Model, graph: Graph) -> onnx.ModelProto:
+    axes = {name: _axes(name, model) for name in (*graph.inputs, *graph.outputs)}
+    template = trace(model, graph.call, graph.inputs, list(graph.outputs), axes)
+    if graph.name == "prefill":  # a GPU backend sizes its cache from this
+        slots = graph.outputs["state_0"].shape[2] - _BEAMS * model.config.decoder.max_tokens
+        slots = slots if "slots" in axes["state_0"].values() else 0
+        template.metadata_props.add(key="context_tokens", value=str(slots))
+    return template
 
 
 def _axes(name: str, model: Model) -> dict[int, str]:

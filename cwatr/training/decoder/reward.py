@@ -1,16 +1,15 @@
 """What self-critical training aims at: CIDEr, true attributes, and no absent object."""
 
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from functools import partial
-from multiprocessing import get_context
 
 import torch
 
 from cwatr.evaluation.captions import Cider
 from cwatr.evaluation.chair import Chair
 from cwatr.evaluation.language import attribute_words, repeats_phrase
+from cwatr.models import forking
 from cwatr.runtime.text.english import GROUP_OF
 from cwatr.runtime.text.vocabulary import END, SPECIAL_WORDS
 from cwatr.training.data.corpus import Corpus
@@ -64,18 +63,9 @@ def _references(example: Example) -> list[list[str]]:
     return [[*words, _STOP] for words in example.captions]
 
 
-_adopted: list[Reward] = []  # in a worker
-
-
 def mapped(reward: Reward) -> Callable[..., Iterator[list[float]]]:
     """`map` of the reward. One core would keep a GPU waiting, so there it runs on all of them."""
     if not on_gpu():
         return partial(map, reward)
-    cores, fork = torch.get_num_threads(), get_context("fork")  # forked workers share the corpus
-    return partial(
-        ProcessPoolExecutor(cores, fork, _adopted.append, (reward,)).map, _score, chunksize=8
-    )
-
-
-def _score(drawn: list[list[str]], example: Example, picture: int) -> list[float]:
-    return _adopted[0](drawn, example, picture)
+    pool = forking.pool_for(reward, torch.get_num_threads())
+    return partial(pool.map, forking.call, chunksize=8)
