@@ -154,7 +154,7 @@ def test_int8_has_the_form_that_tensorrt_needs(calibrated):
 def test_the_calibrated_bundle_reports_and_keeps_its_other_graphs(calibrated, bundle):
     report = calibrated.manifest["calibration"]["report"]
     assert report["int8_megabytes"] < report["fp32_megabytes"] / 2.5
-    assert 0 < report["feature_error"] < Settings.max_feature_error
+    assert 0 < report["feature_error"] < 0.1
     assert calibrated.manifest["files"].items() > bundle.manifest["files"].items()
     assert calibrated.graphs("int8-cpu").keys() == set(GRAPHS)
 
@@ -172,8 +172,11 @@ def test_a_result_over_budget_is_refused(cli, photos, tmp_path, monkeypatch):
 
 def test_budget_covers_cider_and_ap():
     report = {"feature_error": 0.1, "agreement": 90, "fp32_cider": 100, "fp32_ap50": 30}
-    assert not over_budget(report | {"int8_cider": 98.5, "int8_ap50": 29}, Settings())
-    assert len(over_budget(report | {"int8_cider": 98.4, "int8_ap50": 28.9}, Settings())) == 2
+    assert not over_budget(report | {"int8_cider": 98.5, "int8_ap50": 29}, Settings(), "dinov2")
+    assert (
+        len(over_budget(report | {"int8_cider": 98.4, "int8_ap50": 28.9}, Settings(), "dinov2"))
+        == 2
+    )
 
 
 @pytest.mark.parametrize("method", METHODS)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from tqdm import tqdm
 
-from cwatr.calibration.settings import Settings
+from cwatr.calibration.settings import FEATURE_ERRORS, Settings
 from cwatr.data.samples import Sample
 from cwatr.evaluation.captions import bleu
 from cwatr.evaluation.report import predict, score
@@ -53,10 +53,12 @@ def measure(
     }
 
 
-def over_budget(report: Mapping[str, Any], settings: Settings) -> list[str]:
-    faults = []
-    if not report["feature_error"] <= settings.max_feature_error:
-        faults.append(f"feature error {report['feature_error']} > {settings.max_feature_error}")
+def over_budget(report: Mapping[str, Any], settings: Settings, backbone: str) -> list[str]:
+    faults, budget = [], settings.max_feature_error
+    if budget is None:
+        budget = FEATURE_ERRORS[backbone]
+    if not report["feature_error"] <= budget:
+        faults.append(f"feature error {report['feature_error']} > {budget}")
     if report["agreement"] < settings.min_agreement:
         faults.append(f"caption agreement {report['agreement']} < {settings.min_agreement}")
     for metric, most in (("cider", settings.max_cider_loss), ("ap50", settings.max_ap50_loss)):

@@ -28,7 +28,7 @@ from cwatr.runtime.pictures.reading import Picture, read_frame
 from cwatr.runtime.store.bundle import BUNDLE, VARIANTS, Bundle, graph_file, weights_file
 from cwatr.runtime.store.staging import write_folder
 
-_SENSITIVITY_PICTURES = 3
+_SENSITIVITY_PICTURES = 4
 
 
 class BudgetError(CwatrError):
@@ -53,12 +53,15 @@ def calibrate(
     find_pictures(references)
     frames = _read_evenly(pictures, bundle.side, settings.pictures)
     held_out, fitted = frames[::4], [pixels for i, pixels in enumerate(frames) if i % 4]
+    # A range is never exceeded by the pictures that set it, so others show what a layer suffers.
+    count = min(_SENSITIVITY_PICTURES, len(fitted) // 3)
+    probes, fitted = fitted[:count], fitted[count:]
     threads, files = default_threads(), bundle.graphs("fp32")
     models = {graph: onnx.load(file) for graph, file in files.items()}
     progress = tqdm(fitted, desc="activations", unit="picture")
     seen = observe(bundle, models, progress, len(fitted), threads)
     exact = CpuBackend(files, threads)
-    calls = [call for p in fitted[:_SENSITIVITY_PICTURES] for call in record(bundle, exact, p)]
+    calls = [call for pixels in probes for call in record(bundle, exact, pixels)]
 
     report: dict[str, Any] = {"method": settings.method, "pictures": len(fitted)}
     sensitivities, new_files = {}, {}
@@ -81,7 +84,8 @@ def calibrate(
     def check(staged: Path) -> None:
         candidate = Bundle.open(staged)
         report.update(measure(candidate, held_out, references, threads))
-        if faults := over_budget(report, settings):
+        backbone = bundle.manifest["config"]["backbone"].get("kind", "dinov2")
+        if faults := over_budget(report, settings, backbone):
             raise BudgetError(faults, report)
         notes = {"settings": asdict(settings), "report": report, "layers": sensitivities}
         BUNDLE.write(staged, {**candidate.manifest, "calibration": notes})

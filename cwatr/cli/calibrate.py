@@ -15,7 +15,6 @@ _NUMBERS = {
     "pictures": "the most to use, a quarter of them held out for the report",
     "float_share": "the most of each graph's layers to leave in float",
     "layer_error": "spare layers until a graph's relative error is this low",
-    "max_feature_error": "budget: relative error of the backbone's features",
     "min_agreement": "budget: percentage of words shared with the FP32 captions",
     "max_cider_loss": "budget, with references",
     "max_ap50_loss": "budget, with references",
@@ -31,6 +30,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default = getattr(Settings, name)
         flag, help_ = f"--{name.replace('_', '-')}", f"{meaning} (default: {default})"
         parser.add_argument(flag, type=type(default), default=default, metavar="N", help=help_)
+    parser.add_argument(
+        "--max-feature-error",
+        type=float,
+        metavar="N",
+        help="budget: relative error of the backbone's features (default: 0.25 for base, else 0.1)",
+    )
     add_references(parser)
     parser.add_argument("--json", action="store_true")
 
