@@ -178,6 +178,9 @@ def test_a_saved_stage_is_refused_when_a_newer_setting_differs(checkpoint, data,
     shutil.copytree(checkpoint, tmp_path / "run")
     with pytest.raises(ModelError, match="other data or settings"):
         run(data, tmp_path / "run", config=CONFIG.changed({"detector": {"voting": True}}))
+    with_dropout = SCHEDULES | {"detector": replace(SCHEDULES["detector"], dropout=0.1)}
+    with pytest.raises(ModelError, match="other data or settings"):
+        run(data, tmp_path / "run", schedules=with_dropout)
 
 
 def test_each_round_of_refining_keeps_half_of_its_change():

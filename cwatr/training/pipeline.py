@@ -123,7 +123,8 @@ def _run_stages(
 
     def stage(name: str, module: nn.Module, task: Callable[[], Task], *inputs: object) -> str:
         """`inputs` is all else that shapes the stage: a saved one that differs is refused."""
-        fingerprint = digest([sources, seed, repr(config.backbone), repr(schedules[name]), inputs])
+        schedule = _described(schedules[name])
+        fingerprint = digest([sources, seed, repr(config.backbone), schedule, inputs])
         if name in kept:
             if kept[name]:
                 print(f"cwatr: no {name} stage: {kept[name]}", file=sys.stderr)
