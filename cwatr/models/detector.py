@@ -114,24 +114,29 @@ def select(logits: Tensor, boxes: Tensor, config: DetectorConfig) -> Boxes:
 
 def suppress(boxes: Tensor, scores: Tensor, labels: Tensor) -> Tensor:
     """Non-maximum suppression by matrix, on boxes sorted best first. Duplicates score 0."""
-    rank = torch.arange(boxes.shape[1], device=boxes.device)
-    iou = overlap(boxes[:, :, None], boxes[:, None])[0] * (rank[:, None] > rank)  # with better ones
-    duplicate = (iou * (labels[:, :, None] == labels[:, None])).amax(-1) > _SAME_OBJECT_IOU
-    scores = torch.where(iou.amax(-1) > _SECOND_LABEL_IOU, scores * _SECOND_LABEL_DECAY, scores)
-    return torch.where(duplicate, 0.0, scores)
+    _, nearest, decay = _rivalry(boxes, labels)
+    return torch.where(nearest > _SAME_OBJECT_IOU, 0.0, scores * decay)
 
 
 def vote(boxes: Tensor, scores: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
     """Soft suppression (Bodla et al. 2017), and each box averaged with those of the same object."""
-    rank = torch.arange(boxes.shape[1], device=boxes.device)
-    iou = overlap(boxes[:, :, None], boxes[:, None])[0]
-    alike, better = iou * (labels[:, :, None] == labels[:, None]), rank[:, None] > rank
+    alike, nearest, decay = _rivalry(boxes, labels)
     votes = torch.where(alike > _SAME_OBJECT_IOU, alike * scores[:, None], 0.0)
     shares = votes / votes.sum(-1, keepdim=True).clamp(min=1e-4)
-    nearest = (alike * better).amax(-1)
-    decay = torch.where(nearest > _SURELY_SAME_IOU, 0.0, (nearest.square() / -_SOFTNESS).exp())
-    decay = decay * torch.where((iou * better).amax(-1) > _SECOND_LABEL_IOU, _SECOND_LABEL_DECAY, 1)
-    return shares @ boxes, scores * decay
+    soft = torch.where(nearest > _SURELY_SAME_IOU, 0.0, (nearest.square() / -_SOFTNESS).exp())
+    return shares @ boxes, scores * soft * decay
+
+
+def _rivalry(boxes: Tensor, labels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The overlaps within a label [B, K, K], and each box's largest with a better box [B, K].
+
+    Then a factor on its score, below 1 if a better box of any label all but covers it.
+    """
+    rank = torch.arange(boxes.shape[1], device=boxes.device)
+    iou, better = overlap(boxes[:, :, None], boxes[:, None])[0], rank[:, None] > rank
+    alike = iou * (labels[:, :, None] == labels[:, None])
+    decay = torch.where((iou * better).amax(-1) > _SECOND_LABEL_IOU, _SECOND_LABEL_DECAY, 1.0)
+    return alike, (alike * better).amax(-1), decay
 
 
 def take(boxes: Tensor, index: Tensor) -> Tensor:
