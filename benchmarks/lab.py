@@ -18,6 +18,7 @@ from cwatr.training.data.tfidf import Documents
 from cwatr.training.decoder import captioning, pretraining
 from cwatr.training.decoder.contexts import rows_of
 from cwatr.training.engine.loop import fit
+from cwatr.training.finetune.inference import TorchRun
 from cwatr.training.heads import keywords
 from cwatr.training.preparation import cached
 from cwatr.training.recipe import Schedule
@@ -26,19 +27,6 @@ PICTURES, BEAMS = 6000, 3
 PRETRAINING = Schedule(epochs=2, batch=48, rate=2e-3, cpu_bfloat16=True)
 CAPTIONS = Schedule(epochs=1.5, batch=20, rate=2e-3, weight_decay=0.1, cpu_bfloat16=True)
 KEYWORDS = Schedule(epochs=3, batch=256, rate=2e-3, weight_decay=0.1, min_steps=250)
-
-
-class TorchRun:
-    """The search's view of a PyTorch decoder, which spares an export for every arm."""
-
-    def __init__(self, decoder, context, beams):
-        self.decoder, self.state, self.inputs = decoder, decoder.prefill(context, beams), {}
-
-    def step(self, inputs):
-        self.inputs |= {name: torch.tensor(value) for name, value in inputs.items()}
-        names = ("tokens", "parents", "position", "logit_bias", "forced")
-        log_probs, words, *self.state = self.decoder.step(*map(self.inputs.get, names), *self.state)
-        return log_probs.numpy(), words.numpy()
 
 
 class Lab:

@@ -17,7 +17,7 @@ from cwatr.runtime.decoding.filters.length import Length
 from cwatr.runtime.decoding.filters.people import People, doubtful_words
 from cwatr.runtime.decoding.filters.repeats import Repeats, last_words
 from cwatr.runtime.decoding.filters.required import Required
-from cwatr.runtime.engines.backend import Run
+from cwatr.runtime.engines.backend import Stepper
 from cwatr.runtime.text.vocabulary import END, START, Vocabulary
 
 DEFAULT_BEAMS, MAX_BEAMS = 2, 8
@@ -41,7 +41,7 @@ class Search:
         self._word_counts = vocabulary.word_counts.tolist()
 
     def __call__(
-        self, run: Run, count: int, rules: Rules, bias: NDArray[np.float32] | None = None
+        self, run: Stepper, count: int, rules: Rules, bias: NDArray[np.float32] | None = None
     ) -> list[list[Hypothesis]]:
         """The best captions for each of the run's `count` pictures; none depends on another.
 

@@ -44,7 +44,12 @@ def untimed(stage: str) -> None:
     pass
 
 
-class Run(Protocol):
+class Stepper(Protocol):
+    def step(self, inputs: Tensors) -> tuple[NDArray[Any], NDArray[Any]]:
+        """The `STEP_OUTPUTS`. An input that is left out keeps its last value."""
+
+
+class Run(Stepper, Protocol):
     """One batch, perceived. The KV cache stays inside."""
 
     @property
@@ -53,9 +58,6 @@ class Run(Protocol):
 
     def prefill(self) -> None:
         """Let a device start on this early. The first step sees to it otherwise."""
-
-    def step(self, inputs: Tensors) -> tuple[NDArray[Any], NDArray[Any]]:
-        """The `STEP_OUTPUTS`. An input that is left out keeps its last value."""
 
 
 class Backend(Protocol):

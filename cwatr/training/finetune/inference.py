@@ -36,28 +36,30 @@ def infer(
     for start in tqdm(range(0, len(rows), _BATCH), desc="captions", disable=len(rows) <= _BATCH):
         batch = np.array(rows[start : start + _BATCH])
         pixels = cache.pixels(batch)
-        run, count = _Run(model, cache.features(batch), pixels), len(batch)
-        found = search(run, count, _REQUEST.rules, bias(run.perception, count, _REQUEST.detail))
+        context, perception = _perceive(model, cache.features(batch), pixels)
+        run, count = TorchRun(model.decoder, context, _REQUEST.rules.beams), len(batch)
+        found = search(run, count, _REQUEST.rules, bias(perception, count, _REQUEST.detail))
         frames = [Frame(x, (len(x), len(x)), None) for x in pixels.cpu().numpy()]
-        results += build(run.perception, frames, found, _REQUEST)
+        results += build(perception, frames, found, _REQUEST)
     return results
 
 
-class _Run:
-    """The engines' `Run`."""
+def _perceive(model: Model, features: Tensor, pixels: Tensor) -> tuple[Any, Tensors]:
+    """The decoder's context, and what the runtime reads of the heads' outputs."""
+    found = model.run_detector(features, pixels, *model.detector_inputs().values())
+    outputs = dict(zip(model.detector_outputs, found, strict=True))
+    scores = model.attributes(outputs["regions"], pixels, outputs["boxes"], outputs["labels"])
+    outputs["attribute_scores"] = scores
+    perception = {x: outputs[x].cpu().numpy() for x in PERCEPTION_OUTPUTS if x in outputs}
+    return model.decoder_context(found, scores), perception
 
-    def __init__(self, model: Model, features: Tensor, pixels: Tensor) -> None:
-        found = model.run_detector(features, pixels, *model.detector_inputs().values())
-        outputs = dict(zip(model.detector_outputs, found, strict=True))
-        scores = model.attributes(outputs["regions"], pixels, outputs["boxes"], outputs["labels"])
-        outputs["attribute_scores"] = scores
-        self.perception = {x: outputs[x].cpu().numpy() for x in PERCEPTION_OUTPUTS if x in outputs}
-        self._decoder, self._inputs = model.decoder, dict[str, Tensor]()
-        context = model.decoder_context(found, scores)
-        self._state = model.decoder.prefill(context, _REQUEST.rules.beams)
 
-    def prefill(self) -> None:
-        pass
+class TorchRun:
+    """A PyTorch decoder, as the search sees it."""
+
+    def __init__(self, decoder: Any, context: object, beams: int) -> None:
+        self._decoder, self._inputs = decoder, dict[str, Tensor]()
+        self._state = decoder.prefill(context, beams)
 
     def step(self, inputs: Tensors) -> tuple[NDArray[Any], NDArray[Any]]:
         self._inputs |= {name: torch.tensor(x) for name, x in inputs.items()}
