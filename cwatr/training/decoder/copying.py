@@ -30,7 +30,13 @@ _SWAPPED, _SWAPPED_WHEN_REINFORCED = 0.17, 0.12
 # How often the decoder sees names and boxes alone. With the features always there it would say
 # the nearest word of its own, and never learn to copy.
 _BLIND, _BLIND_WHEN_SWAPPED = 0.08, 0.3
-_AIMS = Aims(colour=(0.25, -0.02), adjective=(0.18, 0.0), borrowed_weight=0.6, stock=-0.25)
+_AIMS = Aims(
+    colour=(0.25, -0.04),
+    adjective=(0.18, 0.0),
+    wrong_colour=-0.35,
+    borrowed_weight=0.6,
+    stock=-0.25,
+)
 
 
 def task(model: OpenModel, corpus: Corpus, contexts: Contexts) -> Task:

@@ -27,6 +27,9 @@ class Aims:
     # it to name none, as most references leave them out.
     colour: tuple[float, float] = (0.2, -0.03)
     adjective: tuple[float, float] = (0.12, 0.0)
+    # For a colour where the references name only others. Or every cat would be "black and white",
+    # which has two chances to be right.
+    wrong_colour: float = 0.0
     borrowed_weight: float = 0.4
     stock: float = 0.0  # for a stock phrase that no reference has
 
@@ -44,6 +47,7 @@ class Reward:
     def __call__(self, drawn: list[list[str]], example: Example, picture: int) -> list[float]:
         rewards = self._cider.scores([[*words, _STOP] for words in drawn], _references(example))
         true = {name for words in example.captions for name in attribute_words(words)}
+        has_colour = any(GROUP_OF[name] == "colour" for name in true)
         sample = self._pictures[picture] if example.text is None else self._texts[example.text]
         present = self._chair.present(sample)
         present.update(label for words in example.captions for label in self._chair.named(words))
@@ -52,6 +56,7 @@ class Reward:
                 if GROUP_OF[name] != "action":
                     is_colour = GROUP_OF[name] == "colour"
                     right, other = self._aims.colour if is_colour else self._aims.adjective
+                    other += self._aims.wrong_colour * (is_colour and has_colour)
                     rewards[index] += right if name in true else other
             absent = sample.boxed and not present.issuperset(self._chair.named(words))
             rewards[index] += _ABSENT_OBJECT * absent + _REPEAT * repeats_phrase(words)
