@@ -8,6 +8,7 @@ from cwatr.runtime.text import english
 
 _CAN_SIT = english.PEOPLE | {"cat", "cats", "dog", "dogs", "kitten", "puppy", "bird", "birds"}
 _REWRITTEN = 0.8
+_COSTS = {"on top of": 1.0, "sitting": 0.6, "on the side": 0.6, "standing": 0.15}
 
 
 def plainer(words: Sequence[str], random: np.random.Generator) -> list[str]:
@@ -32,6 +33,6 @@ def stock_cost(words: Sequence[str], references: Sequence[Sequence[str]]) -> flo
 
     return sum(
         cost * (1 - sum(has(each, phrase) for each in references) / len(references))
-        for phrase, cost in (("on top of", 1.0), ("sitting", 0.6), ("standing", 0.15))
+        for phrase, cost in _COSTS.items()
         if has(words, phrase)
     )
