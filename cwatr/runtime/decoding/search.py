@@ -72,9 +72,9 @@ class Search:
             order = (-scores).argsort(kind="stable")
             rows = scores.tolist(), tokens.reshape(count, -1).tolist(), order.tolist()
             ends, going = length >= (rules.exact_tokens or 0), False
-            for picture, *candidates in zip(pictures, *rows, strict=True):
+            for picture, own_scores, own_tokens, own_order in zip(pictures, *rows, strict=True):
                 if picture.open:
-                    picture.advance(*candidates, ends=ends)
+                    picture.advance(own_scores, own_tokens, own_order, ends)
                     going = going or bool(picture.open)
             if not going:
                 break

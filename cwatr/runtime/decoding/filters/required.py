@@ -28,7 +28,7 @@ class Required(Filter):
         progress = self._progress(said)
         urgency = [(x < whole) * (1 + x) for x, whole in zip(progress, self._lengths, strict=True)]
         phrase = urgency.index(max(urgency))
-        return self._constraints.next_token.item(phrase, progress[phrase])
+        return int(self._constraints.next_token[phrase, progress[phrase]])
 
     def level(self, said: Said, token: int) -> int:
         return sum(self._after(said, token))
