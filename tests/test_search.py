@@ -119,6 +119,16 @@ def test_a_bonus_brings_a_word_in_once():
     assert (caption(counts, 2), caption(counts, 2, bias)) == ("a couch", "a red couch")
 
 
+def test_a_bonus_for_ending_shortens_the_caption_and_stays_out_of_its_score():
+    counts = table(start={"a": 1}, a={"couch": 1}, couch={"end": 0.3, "by": 0.7}, by={"tv": 1})
+    counts[0, WORDS.index("tv"), END] = 1
+    bias = np.zeros((1, len(WORDS)), np.float32)
+    bias[0, END] = 4
+    (found,) = Search(VOCABULARY, LONGEST)(Bigrams(counts), 1, Rules(), bias)[0]
+    assert (caption(counts, 2), VOCABULARY.decode(found.tokens)) == ("a couch by tv", "a couch")
+    assert found.log_prob == pytest.approx(np.log(0.3) / 3, abs=1e-4)
+
+
 def test_a_phrase_gets_its_noun():
     counts = table(
         start={"a": 1},

@@ -54,7 +54,10 @@ class BoxNamer(nn.Module):
     ) -> Boxes:
         """From the dense outputs. `classes` has their embeddings, `mean` the mean picture's."""
         sizes, rules, size = self.config.detector, self.config.naming, len(self.novel) - 1
-        closed, scores, labels = select(logits[..., :-1], boxes, sizes)
+        # Objectness has learned how well a box fits from all classes, which helps the rare ones.
+        objectness = logits[..., -1:].sigmoid()
+        lift = rules.objectness_power * (objectness / rules.usual_objectness).log()
+        closed, scores, labels = select(logits[..., :-1] + lift, boxes, sizes)
         own = torch.where((tags.tag_scores > 0) & (tags.names < size), tags.names, size)
         trust = F.embedding(own, self.novel)[..., 0] * (tags.tag_scores / rules.sure).clamp(max=1.0)
         names, kinds, rows = tags.names, tags.name_forms[..., 2], tags.name_embeddings
@@ -89,7 +92,7 @@ class BoxNamer(nn.Module):
         lost = shares[:, : sizes.objects] @ F.embedding(kinds, self.yields)  # [B, K, classes]
         scores = scores * (1 - rules.demotion * lost.gather(2, class_labels[..., None])[..., 0])
         named = self._named(
-            boxes, logits[..., -1], shares[:, sizes.objects :], len(classes) + names
+            boxes, objectness[..., 0], shares[:, sizes.objects :], len(classes) + names
         )
         boxes, scores, labels = (
             torch.cat(each, dim=1) for each in zip((closed, scores, labels), named, strict=True)
@@ -99,7 +102,7 @@ class BoxNamer(nn.Module):
 
     def _named(self, boxes: Tensor, objectness: Tensor, shares: Tensor, labels: Tensor) -> Boxes:
         rules = self.config.naming
-        scores = objectness.sigmoid() * shares.amax(-1) ** rules.share_power
+        scores = objectness * shares.amax(-1) ** rules.share_power
         scores, cells = scores.topk(rules.candidates)
         chosen = shares.gather(1, cells[..., None].expand(-1, -1, shares.shape[2]))
         boxes, labels = take(boxes, cells), labels.gather(1, chosen.topk(1).indices[..., 0])

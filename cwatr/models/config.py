@@ -101,6 +101,9 @@ class NamingConfig:
     sure: float = 0.3  # a tag with a lower score counts for less
     share_power: float = 1.4  # a box's score is (objectness * share ** this) ** `score_power`
     score_power: float = 0.6
+    # A class's odds are multiplied by (objectness / `usual_objectness`) ** this.
+    objectness_power: float = 0.8
+    usual_objectness: float = 0.3
     part_penalty: float = 0.6
     demotion: float = 0.8  # of a class's score, for a box that is surely something else
 

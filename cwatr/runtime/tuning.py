@@ -45,6 +45,7 @@ class Tuning:
     taught: Sequence[str] = ()  # names from fine-tuning, which count as the user's own
     sure_name_score: float = 0.4  # a name with this share gets all of its bonus
     boxed_discount: float = 0.0  # of that bonus, times the score of the best box of a class
+    end_bonus: float = 0.0  # for ending a caption that gets all of that bonus
     name_doubt: float = 0.0  # off the log-probability of a name that fits no better than average
     doubt_free_logit: float = 5.0
 

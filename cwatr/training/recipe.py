@@ -73,13 +73,16 @@ _BASE_SCHEDULES = dict.fromkeys(SCHEDULES, _SKIPPED) | {
     "self-critical": Schedule(4, 256, 2.5e-4, weight_decay=0, cpu_bfloat16=True),
 }
 _BASE_TUNING = {
-    "details": {"rich": {"colour": [-1, 9], "adjective": [0, 6.5]}},
+    "details": {"rich": {"colour": [0.5, 11.5], "adjective": [1.5, 9]}},
+    "doubt": 5.5,
+    "doubt_free_score": 0.3,
     "min_tag_score": 0.1,
-    "name_bonus": {"object": 5, "plant": 5, "food": 5, "animal": 6, "graphic": 8}
-    | {"place": 2.5, "material": 2.5},
+    "name_bonus": {"object": 6, "plant": 6, "food": 6, "animal": 7, "graphic": 9}
+    | {"place": 3.5, "material": 3.5},
     "given_bonus": 5,
     "sure_name_score": 0.15,
-    "boxed_discount": 0.85,
+    "boxed_discount": 0.55,
+    "end_bonus": 2,
     "name_doubt": 4,
     "doubt_free_logit": 8,
 }

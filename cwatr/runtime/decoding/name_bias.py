@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cwatr.runtime.engines.backend import Tensors
-from cwatr.runtime.text.vocabulary import PAD, Vocabulary
+from cwatr.runtime.text.vocabulary import END, PAD, Vocabulary
 from cwatr.runtime.tuning import Tuning
 
 
@@ -41,4 +41,6 @@ class NameBias:
         sureness *= np.where(self._is_users[names], 1, is_first * needed)
         pictures, forms = np.arange(count)[:, None, None], perception["name_forms"][:count, :, :2]
         np.add.at(bias, (pictures, forms), (self._bonuses[names] * sureness)[..., None])
+        # The decoder knows no scenes with such a thing, and would fill the sentence with guesses.
+        bias[:, END] += tuning.end_bonus * (sureness * (self._bonuses[names] > 0)).max(axis=1)
         bias[:, PAD] = 0

@@ -95,7 +95,7 @@ _VERBS = {word for word, name in SPELLINGS.items() if GROUP_OF[name] == "action"
 _AFTER_PHRASE = STOP_WORDS | (_VERBS - {"stand", "walk"}) | {"perched"}  # not "a fruit stand"
 # After an article these leave a phrase unfinished. "An orange" is whole.
 NEVER_NOUNS = frozenset(COLOURS) - {"orange"} | word_set(
-    "gray wooden large big small tall huge tiny colorful striped empty old"
+    "gray wooden large big small tall huge tiny colorful striped empty old ripe"
 )
 NOUNS_AFTER_THE = word_set("green")  # of a golf course or a village
 

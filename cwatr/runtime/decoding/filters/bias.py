@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cwatr.runtime.decoding.filters.base import Filter, Hypothesis, Said
-from cwatr.runtime.text.vocabulary import START, Vocabulary
+from cwatr.runtime.text.vocabulary import END, START, Vocabulary
 
 
 def singulars_of(vocabulary: Vocabulary) -> dict[str, str]:
@@ -29,10 +29,10 @@ class Bias(Filter):
         return bonus if again or len(said) == self._unpaid else 0.0
 
     def finish(self, hypothesis: Hypothesis) -> Hypothesis:
-        tokens = hypothesis.tokens
-        paid = (
-            bias - self.cost((START, *tokens[:place]), tokens[place])
-            for place, bias in enumerate(map(self._bias, tokens))
+        said = (START, *hypothesis.tokens, END)
+        paid = sum(
+            bias - self.cost(said[:place], said[place])
+            for place, bias in enumerate(map(self._bias, said[1:]), start=1)
             if bias
         )
-        return Hypothesis(tokens, min(0.0, hypothesis.log_prob - sum(paid) / (len(tokens) + 1)))
+        return Hypothesis(hypothesis.tokens, min(0.0, hypothesis.log_prob - paid / (len(said) - 1)))
