@@ -206,6 +206,19 @@ def test_a_bundle_of_links_captions_alike(bundle, photos, tmp_path, link):
     assert first.caption(photos["cat"]) == second.caption(photos["cat"])
 
 
+def test_a_thread_loads_a_model_after_the_main_thread_has_ended(bundle):
+    program = """if True:
+        import sys, threading, cwatr
+
+        def load():
+            threading.main_thread().join()
+            print(cwatr.Captioner.load(sys.argv[1], device="cpu", threads=2).device)
+
+        threading.Thread(target=load).start()"""
+    command = [sys.executable, "-c", program, bundle.folder]
+    assert subprocess.check_output(command, text=True) == "cpu\n"
+
+
 def test_a_checkpoint_is_no_bundle():
     with pytest.raises(ModelError, match=r"not a bundle.*cwatr export"):
         Captioner.load(SMALL.checkpoint)

@@ -1,10 +1,12 @@
 """Overlap work without letting it pile up."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
+from threading import Thread
 from typing import TypeVar
 
+S = TypeVar("S")
 T = TypeVar("T")
 
 
@@ -17,3 +19,24 @@ def in_order(futures: Iterable[Future[T]], ahead: int) -> Iterator[T]:
             yield pending.popleft().result()
     while pending:
         yield pending.popleft().result()
+
+
+def in_parallel(function: Callable[[S], T], items: Iterable[S], threads: int) -> list[T]:
+    """Like a thread pool's `map`, which would refuse work once the main thread has ended."""
+    jobs = [(item, Future[T]()) for item in items]
+    waiting = iter(jobs)
+
+    def work() -> None:
+        for item, future in waiting:
+            try:
+                future.set_result(function(item))
+            except Exception as error:
+                future.set_exception(error)
+
+    helpers = [Thread(target=work) for _ in jobs[1:threads]]
+    for helper in helpers:
+        helper.start()
+    work()
+    for helper in helpers:
+        helper.join()
+    return [future.result() for _, future in jobs]

@@ -4,7 +4,6 @@ import ctypes
 import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
@@ -24,6 +23,7 @@ from cwatr.runtime.engines.backend import (
     untimed,
 )
 from cwatr.runtime.engines.sessions import cpu_session
+from cwatr.runtime.threads import in_parallel
 
 Opener = Callable[[Path | bytes, int], Any]
 _threaded: "WeakSet[CpuGraph]" = WeakSet()
@@ -96,8 +96,7 @@ class CpuBackend:
             # A step is over before a second thread would wake.
             return CpuGraph(graphs[name], 1 if name == "step" else threads, opener)
 
-        with ThreadPoolExecutor(threads) as pool:
-            self.graphs = dict(zip(graphs, pool.map(load, graphs), strict=True))
+        self.graphs = dict(zip(graphs, in_parallel(load, graphs, threads), strict=True))
 
     def run(
         self,

@@ -1,7 +1,6 @@
 """A bundle: a manifest and the ONNX graphs of one model, in several precisions."""
 
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -15,6 +14,7 @@ from cwatr.runtime.errors import ModelError
 from cwatr.runtime.store.checkpoint import WEIGHTS
 from cwatr.runtime.store.files import Format, digest
 from cwatr.runtime.text.vocabulary import Vocabulary
+from cwatr.runtime.threads import in_parallel
 
 BUNDLE = Format(
     "bundle", 3, "copy the whole bundle again, or make it anew with `cwatr export`", oldest=2
@@ -48,8 +48,7 @@ def checked_graphs(
     files = {graph: graph_file(graph, variant) for graph in GRAPHS}
     beside = (weights_file(graph, variant) for graph in GRAPHS)
     names = [*(name for name in beside if name in manifest["files"]), *files.values()]
-    with ThreadPoolExecutor(default_threads()) as pool:
-        list(pool.map(partial(format_.checked, folder, manifest), names))
+    in_parallel(partial(format_.checked, folder, manifest), names, default_threads())
     return {graph: folder / name for graph, name in files.items()}
 
 
