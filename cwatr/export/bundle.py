@@ -10,7 +10,7 @@ from cwatr.export.parity import check_parity
 from cwatr.models.config import ModelConfig
 from cwatr.models.store import from_checkpoint, to_checkpoint
 from cwatr.runtime.build.assembly import assemble
-from cwatr.runtime.store.checkpoint import Checkpoint
+from cwatr.runtime.store.checkpoint import FORMAT, Checkpoint
 from cwatr.runtime.store.registry import MODELS
 
 
@@ -30,6 +30,9 @@ def export(
 def _shipped_backbone(config: ModelConfig) -> dict[str, onnx.ModelProto]:
     """A template holds no weights, so a named model's serves every model with its backbone."""
     for named in MODELS.values():
-        if ModelConfig().changed(named.bundle().manifest["config"]).backbone == config.backbone:
+        if (
+            ModelConfig().changed(FORMAT.read(named.checkpoint)["config"]).backbone
+            == config.backbone
+        ):
             return {"backbone": onnx.load(named.templates["backbone"])}
     return {}

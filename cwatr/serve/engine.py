@@ -45,8 +45,7 @@ class ServingEngine(Engine):
 
     def answer(self, request: Work) -> list[Outcome]:
         checked = self._request(request.query)
-        mapped: Any = self._decoders.map if len(request.pictures) > 1 else map
-        read = list(mapped(self._read, request.pictures))
+        read = list(self._decoders.map(self._read, request.pictures))
         frames = [each for each in read if isinstance(each, Frame)]
         with self._inference:
             results = iter(self.caption(frames, checked, request.overlapped and self._shares_cores))

@@ -71,12 +71,11 @@ class Search:
             scores = (totals.reshape(count, size, 1) + log_probs).reshape(count, -1)
             order = (-scores).argsort(kind="stable")
             rows = scores.tolist(), tokens.reshape(count, -1).tolist(), order.tolist()
-            ends, going = length >= (rules.exact_tokens or 0), False
+            ends = length >= (rules.exact_tokens or 0)
             for picture, own_scores, own_tokens, own_order in zip(pictures, *rows, strict=True):
                 if picture.open:
                     picture.advance(own_scores, own_tokens, own_order, ends)
-                    going = going or bool(picture.open)
-            if not going:
+            if not any(picture.open for picture in pictures):
                 break
         return [picture.best() for picture in pictures]
 
@@ -94,7 +93,9 @@ class Search:
         if constraints and constraints.banned_after:
             filters.append(Banned(constraints))
         required = Required(constraints, length) if constraints and constraints.required else None
-        return [*filters, required] if required else filters, required
+        if required:
+            filters.append(required)
+        return filters, required
 
     def _steps(self, rules: Rules) -> int:
         if rules.exact_tokens or not rules.max_words or self._vocabulary.has_pieces:

@@ -42,7 +42,8 @@ class ResultBuilder:
         vocabulary, tuning = self._vocabulary, self._tuning
         least = request.min_object_score if request.faint_score is None else request.faint_score
         each_objects = self._objects(perception, frames, min(least, tuning.min_mention_score))
-        each_names, each_tags = self._names(perception), self._tags(perception)
+        each_names = self._names(perception)
+        each_tags = self._tags(perception, each_names)
         keywords = perception["keyword_scores"]
         each_keywords = _surest(
             keywords, vocabulary.keywords, tuning.min_keyword_score, _MAX_KEYWORDS
@@ -88,12 +89,11 @@ class ResultBuilder:
         rows = map(zip, perception["names"].tolist(), scores.tolist())
         return [{name: score for name, score in row if score > 0} for row in rows]
 
-    def _tags(self, perception: Tensors) -> list[list[str]]:
+    def _tags(self, perception: Tensors, names: list[dict[int, float]]) -> list[list[str]]:
         tags, floor = self._vocabulary.tags, self._tuning.min_tag_score
         if not self._vocabulary.lexicon:
             return [[*x] for x in _surest(perception["tag_scores"], tags, floor, _MAX_TAGS)]
-        sure = np.where(perception["tag_scores"] >= floor, perception["names"], -1)
-        return [[tags[name] for name in row if name >= 0] for row in sure.tolist()]
+        return [[tags[name] for name, score in row.items() if score >= floor] for row in names]
 
     def _confidence(self, text: str, hypothesis: Hypothesis, keywords: NDArray[Any]) -> float:
         """How sure the decoder is, times how far the keywords bear its words out."""

@@ -65,7 +65,7 @@ class Grounding:
 
         for place in (*names, *vocabulary.given_places):
             name, label = vocabulary.lexicon[place], vocabulary.tags[place]
-            if name.text not in text and name.plural not in text:
+            if not name.is_in(text):
                 continue
             kind = vocabulary.label_classes.item(len(classes) + place)
             label = label if label in boxed or kind < 0 else classes[kind]

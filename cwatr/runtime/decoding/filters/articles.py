@@ -17,10 +17,11 @@ class Articles(Filter):
         self._a, self._an = vocabulary.find(["a"]), vocabulary.find(["an"])
         # Mending could break a required or banned phrase that has an article.
         self._may_mend = not (constraints and constraints.words & {"a", "an"})
-        self._unmendable = [] if self._may_mend else self._a
 
     def cost(self, said: Said, token: int) -> float:
-        return FAULT if said[-1] in self._unmendable and self._takes_an(token) else 0.0
+        if self._may_mend or said[-1] not in self._a:
+            return 0.0
+        return FAULT * self._takes_an(token)
 
     def finish(self, hypothesis: Hypothesis) -> Hypothesis:
         tokens, articles = list(hypothesis.tokens), self._a + self._an
